@@ -1,0 +1,42 @@
+# weft_library(folder [USES folders...] [LINKS libraries...])
+# One static library of every source under a folder. LINKS stay private to it.
+function(weft_library folder)
+  cmake_parse_arguments(ARG "" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.hpp)
+  add_library(weft_${folder} STATIC ${sources})
+  set_target_properties(weft_${folder} PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(weft_${folder} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  list(TRANSFORM ARG_USES PREPEND weft_)
+  target_link_libraries(weft_${folder} PUBLIC fmt::fmt ${ARG_USES} PRIVATE ${ARG_LINKS})
+endfunction()
+
+# Lets tests start more ranks than there are cores, and as root in a container.
+set(WEFT_TEST_ENVIRONMENT
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none OMP_NUM_THREADS=1)
+
+# weft_test(name LINKS libraries... [RANKS counts...] [SOURCES files...])
+# Builds test_<name> from SOURCES (default: every source in the folder). It is one ctest test, or
+# with RANKS one per count under the MPI launcher. LINKS must bring a `main`.
+function(weft_test name)
+  cmake_parse_arguments(ARG "" "" "LINKS;RANKS;SOURCES" ${ARGN})
+  if(NOT ARG_SOURCES)
+    file(GLOB ARG_SOURCES CONFIGURE_DEPENDS *.cpp)
+  endif()
+  add_executable(test_${name} ${ARG_SOURCES})
+  target_compile_options(test_${name} PRIVATE -O0)
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(test_${name} PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(test_${name} PRIVATE ${ARG_LINKS} GTest::gmock GTest::gtest)
+  if(NOT ARG_RANKS)
+    add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
+    set(tests ${name})
+  endif()
+  foreach(ranks IN LISTS ARG_RANKS)
+    add_test(NAME ${name}.${ranks} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks}
+      $<TARGET_FILE:test_${name}> --gtest_brief=1)
+    list(APPEND tests ${name}.${ranks})
+  endforeach()
+  set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${WEFT_TEST_ENVIRONMENT}" TIMEOUT 900)
+endfunction()

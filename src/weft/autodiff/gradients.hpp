@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "weft/ir/builder.hpp"
+
+namespace weft {
+
+// Appends the backward pass of the scalar `loss`, as ordinary nodes, and returns its gradient,
+// times `scale`, by each of `sources`. That is null for a source on which the loss does not depend.
+std::vector<Val> gradients(Val loss, const std::vector<Val>& sources, double scale = 1);
+
+}  // namespace weft

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/base/dtype.hpp"
+#include "weft/base/shape.hpp"
+
+namespace weft {
+
+// Part of an integer input indexes a table or a list of classes, and must lie in [0, limit).
+struct IndexLimit {
+  Box part;  // of one sample
+  Index limit = 0;
+  std::optional<Index> ignored;  // a value that is allowed outside the range
+  std::string layer;
+};
+
+// An input of the model. Its dim 0 is the batch.
+struct InputSpec {
+  std::string name;
+  Shape sample_shape;  // without dim 0
+  DType dtype = DType::f32;
+  std::vector<IndexLimit> limits;
+  std::string where;  // its position in the deck
+};
+
+// Where the samples of one input come from.
+struct SourceSpec {
+  enum class Kind : std::uint8_t { file, random_normal, random_integer };
+
+  std::string input;
+  Kind kind = Kind::file;
+  Index random_limit = 0;
+  std::string file;     // absolute
+  std::string dataset;  // in an HDF5 file
+  Index window = 0;     // above 0, the file is a stream of tokens
+  Index stride = 0;     // 0 means the window
+  Index offset = 0;
+  int element_bytes = 1;
+  double scale = 1;
+  double shift = 0;
+  double range_begin = 0;
+  double range_end = 1;
+  std::string where;
+};
+
+}  // namespace weft

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft {
+
+// In a pattern, `*` matches within one dotted part of a name and `**` across parts.
+bool matches(std::string_view pattern, std::string_view name);
+// Whether the pattern matches the name or a block that holds it: `h.*` encloses `h.0.up`.
+// Returns the shortest such prefix, or an empty view.
+std::string_view enclosing_match(std::string_view pattern, std::string_view name);
+
+// "; did you mean 'features'?", or nothing if no candidate is close.
+std::string suggestion(std::string_view given, const std::vector<std::string>& candidates);
+
+// A hash that is the same in every version and on every machine: it keys random numbers.
+std::uint64_t stable_hash(std::string_view name);
+
+std::string format_bytes(std::int64_t bytes);  // "1.5 MiB"
+
+}  // namespace weft

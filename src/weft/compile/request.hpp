@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/base/shape.hpp"
+
+namespace weft {
+
+// One of the programs that a deck can be compiled to. What its outputs and updates do not need is
+// left out, inputs included.
+struct Request {
+  bool training = false;
+  Index batch = 1;
+  // Names of values to fetch: layers, `<layer>:count`, `<parameter>:grad`, `:grad_norm`.
+  std::vector<std::string> outputs;
+
+  bool operator==(const Request&) const = default;
+};
+
+struct Deck;
+class OpTable;
+
+// A training step that fetches the loss, `:grad_norm` and the metrics.
+Request training_request(const Deck& deck, Index batch);
+// The loss and the metrics, each with its `:count` where the model has one.
+Request evaluation_request(const Deck& deck, Index batch, const OpTable& ops);
+
+}  // namespace weft

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/base/data_spec.hpp"
+#include "weft/ir/graph.hpp"
+#include "weft/nn/training.hpp"
+#include "weft/sharding/settings.hpp"
+
+namespace weft {
+
+class OpTable;
+struct ModelSpec;
+
+struct DataSettings {
+  Index batch = 1;
+  bool shuffle = true;
+  std::vector<SourceSpec> train;
+  std::vector<SourceSpec> test;
+  std::string where;
+};
+
+// `train.init`: a path, or {file, strict, skip}.
+struct InitSettings {
+  std::string file;               // absolute, or empty
+  bool strict = true;             // false accepts missing and extra names
+  std::vector<std::string> skip;  // patterns of names that keep their fresh values
+  std::string where;
+};
+
+struct TrainSettings {
+  bool present = false;  // without the section, the deck is forward only
+  std::string loss = "loss";
+  std::vector<std::string> metrics;
+  Index steps = 0;   // 0 for no limit
+  Index epochs = 0;  // 0 for no limit
+  std::uint64_t seed = 0;
+  DType precision = DType::f32;
+  Index eval_every = 0;  // in steps; 0 evaluates only at the end
+  nn::OptimizerSettings optimizer;
+  nn::ScheduleSettings schedule;
+  InitSettings init;
+  std::string where;
+};
+
+struct OutputSettings {
+  std::string dir;
+  Index log_every = 10;
+  bool checkpoints = true;           // false for `checkpoint_every: never`
+  Index checkpoint_steps = 0;        // 0 if by time
+  double checkpoint_seconds = 1800;  // 0 if by steps
+  int keep = 3;
+  std::string keep_best;          // a test metric, or empty
+  bool best_is_largest = false;   // by default only for an `accuracy` layer
+  double time_limit_seconds = 0;  // 0 for none
+  double stall_seconds = 1800;    // `stall_limit`; 0 turns the watchdog off
+};
+
+// A deck that has been read and checked, down to building its model once.
+struct Deck {
+  std::vector<InputSpec> inputs;
+  std::shared_ptr<const ModelSpec> model;
+  DataSettings data;
+  TrainSettings train;
+  ParallelSettings parallel;
+  OutputSettings output;
+  // After merging and overrides, with absolute paths. Reading it gives this deck again.
+  std::string yaml;
+};
+
+// Reads decks, where a later one's sections replace an earlier one's, and applies overrides of the
+// form key.path=value. Throws InputError.
+Deck read_deck(const std::vector<std::string>& files, const std::vector<std::string>& overrides,
+               const OpTable& ops);
+// The same for a text, such as a checkpoint holds. Errors give `name` as the file. Relative paths
+// start from the working directory.
+Deck parse_deck(const std::string& yaml, const std::string& name,
+                const std::vector<std::string>& overrides, const OpTable& ops);
+
+// The forward graph for `batch` samples, with its layers and names but no outputs. For training it
+// has dropout, batch statistics and the updates of buffers. Floats are f64 under that precision
+// and otherwise f32. A loss or metric that is a mean over a number of targets also names that
+// number, as `<layer>:count`. Names and the order of state do not depend on the arguments.
+Graph build_model(const Deck& deck, Index batch, bool training, const OpTable& ops);
+
+// What defines the model, one line for each input and layer with its attributes resolved, as
+// "<name>: <description>". `reshard` layers and initial values are no part of it.
+std::vector<std::string> model_identity(const Deck& deck, const OpTable& ops);
+
+// The `parallel` section that reads back as these settings, as a whole deck file.
+std::string to_yaml(const ParallelSettings& parallel);
+
+}  // namespace weft

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+#include "weft/ir/rule.hpp"
+
+namespace weft {
+
+struct Call;
+struct Derivative;
+
+// What an op sees of a node. `outputs` is empty during type inference.
+struct Signature {
+  std::vector<Type> inputs;
+  std::vector<Type> outputs;
+  const Attrs& attrs;
+};
+
+Signature signature(const Graph& graph, const Node& node);
+
+// Where a partial value may pass through an op without being reduced first.
+enum class Linearity : std::uint8_t {
+  none,
+  first,    // a partial sum in the first operand
+  either,   // a partial sum in any one operand
+  jointly,  // partial sums in all operands together
+  moves,    // the op only moves the elements of its operand, so any partial value passes
+};
+
+// The memory order that an op needs of its operands.
+enum class Order : std::uint8_t { any, row_major, channels_last };
+
+// Everything that the compiler knows about an op. Nothing here concerns communication.
+struct OpDef {
+  std::string name;
+  // Throws InputError for operands that do not fit.
+  std::function<std::vector<Type>(const Signature&)> infer;
+  std::function<Rule(const Signature&)> rule;
+  // Emits the gradients of the operands. Absent where no gradient flows.
+  std::function<void(Derivative&)> derivative;
+  // Absent for ops that cost about one operation for each element.
+  std::function<double(const Signature&)> flops;
+  // Turns a call of the op into one of a general kernel. Absent if it has a kernel of its name.
+  std::function<void(Call&)> lower;
+  Linearity linearity = Linearity::none;
+  std::vector<Order> orders;  // for each operand; the last entry stands for the rest
+  int bf16_operands = 0;      // how many leading operands are rounded under `precision: bf16`
+};
+
+class OpTable {
+ public:
+  void add(OpDef op);
+  const OpDef& at(std::string_view name) const;
+  std::vector<std::string> names() const;
+
+ private:
+  std::map<std::string, OpDef, std::less<>> ops_;
+};
+
+Rule rule_of(const Graph& graph, const Node& node);
+double flops_of(const Graph& graph, const Node& node);
+
+// Sources are the nodes whose values come from outside a step.
+bool is_input(const Node& node);
+bool is_state(const Node& node);
+inline bool is_source(const Node& node) { return is_input(node) || is_state(node); }
+
+}  // namespace weft

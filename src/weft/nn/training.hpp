@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/ir/builder.hpp"
+
+namespace weft::nn {
+
+// An entry of `train.params`.
+struct ParamSettings {
+  std::string pattern;
+  std::optional<double> lr_scale;
+  std::optional<double> weight_decay;
+  std::optional<bool> frozen;
+  std::string where;
+};
+
+struct OptimizerSettings {
+  enum class Kind : std::uint8_t { sgd, adam, adamw, adagrad };
+
+  Kind kind = Kind::sgd;
+  double lr = 1e-3;
+  double weight_decay = 0;
+  double momentum = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double clip_norm = 0;  // 0 for none
+  std::vector<ParamSettings> params;
+};
+
+struct ScheduleSettings {
+  enum class Kind : std::uint8_t { constant, cosine, exponential, piecewise };
+
+  Kind kind = Kind::constant;
+  Index warmup = 0;
+  Index length = 0;  // `steps`; 0 for the run's
+};
+
+// Appends the backward pass and the optimiser's update of every parameter that is not frozen and
+// on which the loss depends. Names each gradient `<parameter>:grad`, and the norm of them all
+// before clipping `:grad_norm`. If that norm or the loss is not finite, no state changes, buffers
+// included.
+void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_scale);
+
+struct StepScalar {
+  std::string name;
+  double value = 0;
+};
+
+// The learning rate of a step, counted from 1, in a run of `run_steps`.
+double learning_rate(const OptimizerSettings& optimizer, const ScheduleSettings& schedule,
+                     Index step, Index run_steps);
+// The values of the scalar inputs that add_training made, for a step counted from 1.
+std::vector<StepScalar> step_scalars(const OptimizerSettings& optimizer, double lr, Index step);
+
+}  // namespace weft::nn

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/base/collective.hpp"
+#include "weft/ir/graph.hpp"
+
+namespace weft {
+
+// The `parallel` section of a deck, as written. Names and sizes are checked once the model and the
+// number of ranks are known; each `where` is the position that such an error reports.
+
+// A name or a pattern.
+struct Mention {
+  std::string text;
+  std::string where;
+};
+
+struct MeshSpec {
+  static constexpr int kRest = -1;
+  struct Axis {
+    std::string name;
+    int size = 1;  // or kRest
+  };
+
+  std::string name;        // empty for the main mesh
+  std::vector<int> ranks;  // empty for all
+  std::vector<Axis> axes;
+  std::string where;
+};
+
+struct ShardSpec {
+  std::string pattern;
+  Pin pin;
+};
+
+struct OperandsSpec {
+  Mention layers;
+  std::vector<DimAxes> layouts;  // for the first of Layer::inputs
+};
+
+struct PlaceSpec {
+  Mention layers;
+  std::string mesh;
+};
+
+struct ZeroSpec {
+  Mention axis;  // empty text for the data axis
+  int stage = 0;
+};
+
+enum class PipelineSchedule : std::uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble };
+
+// Stages lie along `axis`, or on `meshes` in turn, or with neither wherever `place` puts layers.
+struct PipelineSpec {
+  Mention axis;
+  std::vector<Mention> meshes;
+  PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
+  std::vector<Mention> cuts;
+  int chunks = 0;  // stages for each device under `interleaved`; 0 for what the cuts imply, or 2
+  std::string where;
+};
+
+struct PassSwitches {
+  bool fuse_update = true;
+  bool fuse_bias_activation = true;  // and every other element-wise chain of the model
+  bool fuse_batch_norm_activation = true;
+  bool in_place = true;
+};
+
+struct ParallelSettings {
+  std::optional<MeshSpec> mesh;  // with no mesh at all, the run is data parallel
+  std::vector<MeshSpec> meshes;
+  Mention data;
+  std::vector<ShardSpec> shard;
+  std::vector<OperandsSpec> operands;
+  std::vector<PlaceSpec> place;
+  ZeroSpec zero;
+  std::optional<PipelineSpec> pipeline;
+  int micro_batches = 1;
+  std::vector<Mention> recompute;
+  // Multiplies the gradient of the loss; `sum_gradients` by the size of the data axis.
+  double gradient_scale = 1;
+  bool sum_gradients = false;
+  Index bucket_bytes = Index{1} << 20;  // 0 reduces each gradient alone
+  bool overlap = true;                  // of gradient reductions with the backward pass
+  Traffic traffic;
+  PassSwitches passes;
+  std::string where;
+};
+
+}  // namespace weft

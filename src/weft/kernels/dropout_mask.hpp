@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+
+#include "weft/base/philox.hpp"
+#include "weft/base/shape.hpp"
+#include "weft/kernels/inline.hpp"
+
+namespace weft::kernels {
+
+// The elements that one dropout keeps in one step, by their global index. Element i is decided by
+// word i % 4 of Philox block i / 4.
+class DropoutMask {
+ public:
+  // `name_hash` is the stable_hash of the op's name.
+  DropoutMask(double p, std::uint64_t name_hash, std::uint64_t seed, std::uint64_t step)
+      : key_(random_key(seed, name_hash)),
+        step_(step),
+        threshold_(p < 1 ? static_cast<std::uint32_t>(p * 0x1p32) : 0),
+        scale_(p < 1 ? 1 / (1 - p) : 0) {}
+
+  // For the `count` elements from `first` on: 1 / (1 - p) if the element is kept, and else 0.
+  template <class T>
+  WEFT_INLINE void factors(Index first, Index count, T* out) const {
+    const auto scale = static_cast<T>(scale_);
+    const std::uint32_t threshold = threshold_;
+    std::uint32_t words[kWords];
+    while (count > 0) {
+      const Index skipped = first % 4;
+      const Index taken = count < kWords - skipped ? count : kWords - skipped;
+      draw(first / 4, skipped + taken, words);
+#pragma omp simd
+      for (Index i = 0; i < taken; ++i) out[i] = words[skipped + i] >= threshold ? scale : T{0};
+      first += taken;
+      out += taken;
+      count -= taken;
+    }
+  }
+
+ private:
+  // Blocks are drawn in groups that fill the widest vectors.
+  static constexpr Index kGroup = 16;
+  static constexpr Index kWords = 16 * kGroup;
+
+  // Fills at least `count` words.
+  WEFT_INLINE void draw(Index first_block, Index count, std::uint32_t* words) const {
+    const std::uint64_t key = key_;
+    const std::uint64_t step = step_;
+    const Index blocks = count <= 8 ? ceil_div(count, 4) : ceil_div(count, 4 * kGroup) * kGroup;
+    for (Index i = 0; i < blocks; ++i) {
+      const PhiloxBlock block = philox(key, static_cast<std::uint64_t>(first_block + i), step);
+      words[4 * i] = block.a;
+      words[4 * i + 1] = block.b;
+      words[4 * i + 2] = block.c;
+      words[4 * i + 3] = block.d;
+    }
+  }
+
+  std::uint64_t key_;
+  std::uint64_t step_;
+  std::uint32_t threshold_;
+  double scale_;
+};
+
+}  // namespace weft::kernels

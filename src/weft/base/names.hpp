@@ -19,6 +19,18 @@ std::string suggestion(std::string_view given, const std::vector<std::string>& c
 // A hash that is the same in every version and on every machine: it keys random numbers.
 std::uint64_t stable_hash(std::string_view name);
 
+// The texts that `describe` gives for the items, with a separator between them.
+template <class Items, class Describe>
+std::string join(const Items& items, Describe describe, std::string_view separator = ", ") {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text.append(before).append(describe(item));
+    before = separator;
+  }
+  return text;
+}
+
 std::string format_bytes(std::int64_t bytes);  // "1.5 MiB"
 
 }  // namespace weft

@@ -58,6 +58,8 @@ enum class Fn : std::uint8_t {
   gelu_tanh_slope,  // its derivative
 };
 
+constexpr int kFnCount = static_cast<int>(Fn::gelu_tanh_slope) + 1;
+
 std::string_view to_string(Fn fn);
 int arity(Fn fn);
 

@@ -107,6 +107,9 @@ struct Graph {
 // For each value, the nodes that read it, once for each read.
 std::vector<std::vector<NodeId>> consumers(const Graph& graph);
 
+// For each value its first name, or else its layer and number.
+std::vector<std::string> labels(const Graph& graph);
+
 std::string_view to_string(Role role);
 std::string to_string(const Type& type);    // "f32[4, 8]"
 std::string to_string(const Graph& graph);  // the text form

@@ -44,7 +44,7 @@ struct OpDef {
   std::function<Rule(const Signature&)> rule;
   // Emits the gradients of the operands. Absent where no gradient flows.
   std::function<void(Derivative&)> derivative;
-  // Absent for ops that cost about one operation for each element.
+  // Two for each multiply-add of a product. Absent for ops that are bound by memory.
   std::function<double(const Signature&)> flops;
   // Turns a call of the op into one of a general kernel. Absent if it has a kernel of its name.
   std::function<void(Call&)> lower;

@@ -1,0 +1,48 @@
+#include "weft/ir/op.hpp"
+
+#include <fmt/core.h>
+
+#include "weft/base/error.hpp"
+
+namespace weft {
+
+Signature signature(const Graph& graph, const Node& node) {
+  Signature types{.attrs = node.attrs};
+  for (const ValueId v : node.inputs) types.inputs.push_back(graph.type(v));
+  for (const ValueId v : node.outputs) types.outputs.push_back(graph.type(v));
+  return types;
+}
+
+void OpTable::add(OpDef op) {
+  if (!op.infer || !op.rule) {
+    throw Error(fmt::format("op '{}' needs type inference and a factor rule", op.name));
+  }
+  const std::string name = op.name;
+  if (!ops_.emplace(name, std::move(op)).second) {
+    throw Error(fmt::format("op '{}' is defined twice", name));
+  }
+}
+
+const OpDef& OpTable::at(std::string_view name) const {
+  const auto found = ops_.find(name);
+  if (found == ops_.end()) throw Error(fmt::format("there is no op '{}'", name));
+  return found->second;
+}
+
+std::vector<std::string> OpTable::names() const {
+  std::vector<std::string> all;
+  all.reserve(ops_.size());
+  for (const auto& entry : ops_) all.push_back(entry.first);
+  return all;
+}
+
+Rule rule_of(const Graph& graph, const Node& node) { return node.op->rule(signature(graph, node)); }
+
+double flops_of(const Graph& graph, const Node& node) {
+  return node.op->flops ? node.op->flops(signature(graph, node)) : 0;
+}
+
+bool is_input(const Node& node) { return node.op->name == "input"; }
+bool is_state(const Node& node) { return node.op->name == "state"; }
+
+}  // namespace weft

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "weft/base/error.hpp"
+#include "weft/ir/op.hpp"
+#include "weft/ops/emit.hpp"
+
+// What the files that define ops share.
+namespace weft::ops {
+
+void add_sources(OpTable& table);
+void add_elementwise(OpTable& table);
+void add_reductions(OpTable& table);
+void add_movement(OpTable& table);
+void add_reshape(OpTable& table);
+void add_matmul(OpTable& table);
+void add_embedding(OpTable& table);
+void add_convolution(OpTable& table);
+void add_pooling(OpTable& table);
+void add_norm(OpTable& table);
+void add_attention(OpTable& table);
+
+std::vector<Type> like_first(const Signature& op);
+
+// One factor for each dim of the first result. Operands and other results line up with its last
+// dims, and take no part in those where their extent differs.
+Rule broadcast_rule(const Signature& op);
+// The same, with one dim of the first result (counted from the end if negative) kept whole.
+Rule rule_keeping(const Signature& op, int whole_dim);
+
+// Throws unless all operands from `first` on are floats of one dtype.
+void expect_floats(const Signature& op, int first = 0);
+
+// The derivative of an op that only backward passes use. It throws: a missing derivative would
+// silently count as zero.
+void not_differentiable(Derivative& derivative);
+
+// Makes the call a map of `fn` over its inputs.
+void lower_to_map(Call& call, Fn fn, double value = 0);
+
+}  // namespace weft::ops

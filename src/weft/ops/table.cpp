@@ -1,0 +1,23 @@
+#include "weft/ops/table.hpp"
+
+#include "weft/ops/define.hpp"
+
+namespace weft::ops {
+
+OpTable builtin_table() {
+  OpTable table;
+  add_sources(table);
+  add_elementwise(table);
+  add_reductions(table);
+  add_movement(table);
+  add_reshape(table);
+  add_matmul(table);
+  add_embedding(table);
+  add_convolution(table);
+  add_pooling(table);
+  add_norm(table);
+  add_attention(table);
+  return table;
+}
+
+}  // namespace weft::ops

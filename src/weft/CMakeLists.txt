@@ -11,7 +11,7 @@ weft_library(deck USES nn sharding LINKS yaml-cpp::yaml-cpp)
 weft_library(compile USES deck passes LINKS nlohmann_json::nlohmann_json)
 
 weft_library(kernels USES ops LINKS Kokkos::kokkos Weft::dnnl)
-weft_library(comm USES base LINKS Threads::Threads)
+weft_library(comm USES base)
 target_link_libraries(weft_comm PUBLIC MPI::MPI_CXX)
 weft_library(io USES comm
   LINKS HDF5::HDF5 ZLIB::ZLIB Weft::xxhash nlohmann_json::nlohmann_json Threads::Threads)
@@ -23,6 +23,8 @@ weft_library(cli USES inference LINKS CLI11::CLI11)
 # No -ffast-math: it would remove the checks for NaN.
 target_compile_options(weft_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd)
 target_compile_options(weft_io PRIVATE -O2)
+set_source_files_properties(comm/combine.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math;-fopenmp-simd")
 if(WEFT_NATIVE)
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-march=native WEFT_HAVE_MARCH_NATIVE)

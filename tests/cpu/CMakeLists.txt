@@ -1,0 +1,7 @@
+weft_test(cpu LINKS weft_kernels GTest::gtest_main)
+target_compile_options(test_cpu PRIVATE -fopenmp-simd)
+
+# oneDNN picks other implementations without AVX-512, and refuses bf16.
+add_test(NAME cpu.avx2 COMMAND test_cpu --gtest_brief=1 --gtest_filter=*Matmul*:*Convolution*)
+set_tests_properties(cpu.avx2 PROPERTIES
+  ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};DNNL_MAX_CPU_ISA=AVX2" TIMEOUT 900)

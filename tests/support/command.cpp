@@ -141,7 +141,7 @@ void Process::pause_or_time_out() {
   nap();
 }
 
-Outcome Process::wait() {
+CommandResult Process::wait() {
   while (running()) pause_or_time_out();
   kill();
   return {*status_, out(), err()};
@@ -183,10 +183,10 @@ void Process::kill() {
   }
 }
 
-Outcome run(const Command& command) { return Process(command).wait(); }
+CommandResult run(const Command& command) { return Process(command).wait(); }
 
-Outcome run_weft(const TemporaryDirectory& directory, int ranks,
-                 const std::vector<std::string>& arguments) {
+CommandResult run_weft(const TemporaryDirectory& directory, int ranks,
+                       const std::vector<std::string>& arguments) {
   return run({.arguments = arguments, .ranks = ranks, .directory = directory.path()});
 }
 

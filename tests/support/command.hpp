@@ -42,7 +42,7 @@ struct Command {
   double timeout_seconds = 300;          // generous, since the machine may be busy
 };
 
-struct Outcome {
+struct CommandResult {
   int status = 0;  // 128 plus the signal for a process that was killed
   std::string out;
   std::string err;
@@ -59,7 +59,7 @@ class Process {
   bool running();
   // These two throw, with the output so far, when the command's time is up. The second also
   // throws if the command ends first.
-  Outcome wait();
+  CommandResult wait();
   void wait_until(const std::function<bool()>& condition);
 
   std::string out() const;
@@ -80,10 +80,10 @@ class Process {
   std::optional<int> status_;
 };
 
-Outcome run(const Command& command);
+CommandResult run(const Command& command);
 // `weft arguments...` in that directory.
-Outcome run_weft(const TemporaryDirectory& directory, int ranks,
-                 const std::vector<std::string>& arguments);
+CommandResult run_weft(const TemporaryDirectory& directory, int ranks,
+                       const std::vector<std::string>& arguments);
 
 struct MetricsLine {
   std::int64_t step = 0;

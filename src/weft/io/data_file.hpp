@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "weft/base/data_spec.hpp"
+#include "weft/io/array.hpp"
+
+namespace weft::io {
+
+// The array of a file source, with the samples on dim 0. The contents decide the format: HDF5,
+// .npy or IDX, or under `window` also bare tokens; all but HDF5 may be compressed with gzip.
+std::unique_ptr<Array> open_data_file(const SourceSpec& source);
+
+}  // namespace weft::io

@@ -1,0 +1,255 @@
+#include "weft/io/hdf5.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <optional>
+
+#include "weft/io/file.hpp"
+
+namespace weft::io::h5 {
+namespace {
+
+using Kind = Element::Kind;
+
+constexpr std::size_t kChunkCacheBytes = std::size_t{64} << 20;
+constexpr std::size_t kChunkCacheSlots = 10007;
+constexpr int kMaxGroupDepth = 16;  // links may form cycles
+
+struct Library {
+  std::recursive_mutex mutex;
+
+  Library() {
+    // Nothing here uses shared file pointers. For them, Open MPI would take file locks and a named
+    // semaphore, which a killed job can leave held, and would overrun a buffer on a long path.
+    ::setenv("OMPI_MCA_sharedfp", "^sm,lockedfile,individual", 0);
+    H5open();
+  }
+};
+
+template <class Work>
+auto naming(const std::string& place, const Work& work) {
+  const auto guard = lock();
+  try {
+    return work();
+  } catch (const Failure& failure) {
+    throw InputError(place, failure.what());
+  }
+}
+
+// The element that has the same bits as this type, if there is one.
+std::optional<Element> plain_element(hid_t type) {
+  const int bytes = static_cast<int>(H5Tget_size(type));
+  if (!contains(std::initializer_list<int>{1, 2, 4, 8}, bytes) ||
+      H5Tget_precision(type) != std::size_t{8} * bytes) {
+    return std::nullopt;
+  }
+  const bool big_endian = bytes > 1 && H5Tget_order(type) == H5T_ORDER_BE;
+  if (H5Tget_class(type) == H5T_INTEGER) {
+    const bool is_signed = H5Tget_sign(type) == H5T_SGN_2;
+    return Element{is_signed ? Kind::signed_integer : Kind::unsigned_integer, bytes, big_endian};
+  }
+  const std::size_t bias = H5Tget_ebias(type);
+  if (bytes == 2 && bias == 127) return Element{Kind::brain_float, bytes, big_endian};
+  if ((bytes == 2 && bias == 15) || (bytes == 4 && bias == 127) || (bytes == 8 && bias == 1023)) {
+    return Element{Kind::ieee_float, bytes, big_endian};
+  }
+  return std::nullopt;
+}
+
+Shape shape_of(hid_t dataset) {
+  const Handle space(H5Dget_space(dataset));
+  if (H5Sget_simple_extent_type(space) == H5S_NULL) return {0};
+  std::vector<hsize_t> dims(check(H5Sget_simple_extent_ndims(space)));
+  check(H5Sget_simple_extent_dims(space, dims.data(), nullptr));
+  return {dims.begin(), dims.end()};
+}
+
+// Compressed chunks are worth keeping. Without a cache, HDF5 reads only the wanted part of others.
+Handle chunk_access(hid_t dataset, std::size_t element_bytes) {
+  const Handle creation(H5Dget_create_plist(dataset));
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  if (H5Pget_layout(creation) != H5D_CHUNKED) return access;
+  std::vector<hsize_t> chunk(H5S_MAX_RANK);
+  chunk.resize(check(H5Pget_chunk(creation, H5S_MAX_RANK, chunk.data())));
+  const std::size_t chunk_bytes = element_bytes * volume({chunk.begin(), chunk.end()});
+  const bool filtered = H5Pget_nfilters(creation) > 0;
+  check(H5Pset_chunk_cache(access, kChunkCacheSlots,
+                           filtered ? std::max(kChunkCacheBytes, chunk_bytes) : 0, 0));
+  return access;
+}
+
+class LibraryArray : public Array {
+ public:
+  LibraryArray(const Shape& shape, Element element, Handle dataset, Handle memory_type,
+               std::string place)
+      : Array(shape, element),
+        dataset_(std::move(dataset)),
+        memory_type_(std::move(memory_type)),
+        place_(std::move(place)) {}
+
+  void read(const Box& box, void* out) const override {
+    naming(place_, [&] {
+      const Handle space(H5Dget_space(dataset_));
+      select(space, box);
+      check(H5Dread(dataset_, memory_type_, space_of(box.shape()), space, H5P_DEFAULT, out));
+    });
+  }
+
+ private:
+  Handle dataset_;
+  Handle memory_type_;
+  std::string place_;
+};
+
+void list_datasets(hid_t group, const std::string& prefix, int depth,
+                   std::vector<std::string>& paths) {
+  // Asking for links by their number would sort the group each time.
+  std::vector<std::string> names;
+  const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  check(H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names));
+  for (const std::string& name : names) {
+    const Handle object(H5Oopen(group, name.c_str(), H5P_DEFAULT));
+    if (H5Iget_type(object) == H5I_DATASET) paths.push_back(prefix + name);
+    if (H5Iget_type(object) == H5I_GROUP && depth < kMaxGroupDepth) {
+      list_datasets(object, prefix + name + "/", depth + 1, paths);
+    }
+  }
+}
+
+}  // namespace
+
+std::unique_lock<std::recursive_mutex> lock() {
+  static Library library;
+  std::unique_lock guard(library.mutex);
+  // A thread-safe build of the library keeps this setting for each thread.
+  thread_local const herr_t quiet = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  static_cast<void>(quiet);
+  return guard;
+}
+
+void throw_failure() {
+  std::string cause;
+  const auto innermost = [](unsigned, const H5E_error2_t* error, void* text) -> herr_t {
+    // The search for a filter's plug-in fails first, and says less than its caller.
+    auto& found = *static_cast<std::string*>(text);
+    if (found.empty() && error->maj_num != H5E_PLUGIN && error->desc != nullptr) {
+      found = error->desc;
+    }
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, innermost, &cause);
+  H5Eclear2(H5E_DEFAULT);
+  std::erase(cause, '\n');
+  throw Failure("HDF5 reports: " + (cause.empty() ? "unknown error" : cause));
+}
+
+Handle::~Handle() {
+  if (id_ < 0) return;
+  const auto guard = lock();
+  H5Idec_ref(id_);
+}
+
+Handle file_access() {
+  Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  check(H5Pset_file_locking(access, false, true));
+  return access;
+}
+
+Handle type_of(DType dtype) {
+  if (!is_float(dtype)) return Handle(H5Tcopy(dtype == DType::i32 ? H5T_STD_I32LE : H5T_STD_I64LE));
+  Handle type(H5Tcopy(dtype == DType::f64 ? H5T_IEEE_F64LE : H5T_IEEE_F32LE));
+  if (dtype == DType::bf16) {
+    check(H5Tset_fields(type, 15, 7, 8, 0, 7));
+    check(H5Tset_size(type, 2));
+  }
+  return type;
+}
+
+Handle space_of(const Shape& shape) {
+  const std::vector<hsize_t> dims(shape.begin(), shape.end());
+  return Handle(H5Screate_simple(length(dims), dims.data(), nullptr));
+}
+
+void select(hid_t space, const Box& box) {
+  if (box.ranges.empty()) return;
+  const Shape offset = box.offset();
+  const Shape shape = box.shape();
+  const std::vector<hsize_t> start(offset.begin(), offset.end());
+  const std::vector<hsize_t> count(shape.begin(), shape.end());
+  check(H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
+}
+
+bool has_signature(const InputFile& file) {
+  // It follows a user block, as in MATLAB's files, at 512 bytes times a power of two.
+  for (Index offset = 0; offset < file.size(); offset = std::max<Index>(512, 2 * offset)) {
+    if (file.text(offset, 8) == "\x89HDF\r\n\x1a\n") return true;
+  }
+  return false;
+}
+
+Reader::Reader(std::shared_ptr<const InputFile> file) : file_(std::move(file)) {
+  if (!has_signature(*file_)) throw InputError(path(), "not an HDF5 file");
+  id_ = naming(path(),
+               [&] { return Handle(H5Fopen(path().c_str(), H5F_ACC_RDONLY, file_access())); });
+}
+
+const std::string& Reader::path() const { return file_->path(); }
+
+bool Reader::has(const std::string& object) const {
+  return naming(path(), [&] {
+    // Asking for a link fails unless the groups above it exist.
+    for (std::size_t end = object.find('/', 1);; end = object.find('/', end + 1)) {
+      if (check(H5Lexists(id_, object.substr(0, end).c_str(), H5P_DEFAULT)) == 0) return false;
+      if (end == std::string::npos) return true;
+    }
+  });
+}
+
+std::vector<std::string> Reader::datasets(const std::string& group) const {
+  std::vector<std::string> paths;
+  if (group != "/" && !has(group)) return paths;
+  naming(path(),
+         [&] { list_datasets(Handle(H5Gopen2(id_, group.c_str(), H5P_DEFAULT)), "", 0, paths); });
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::unique_ptr<Array> Reader::open(const std::string& dataset) const {
+  const std::string place = path() + ":" + dataset;
+  return naming(place, [&]() -> std::unique_ptr<Array> {
+    Handle data(H5Dopen2(id_, dataset.c_str(), H5P_DEFAULT));
+    const Shape shape = shape_of(data);
+    if (!checked_bytes(shape, 8)) throw InputError(place, "its shape is impossible");
+    Handle type(H5Dget_type(data));
+    // Booleans are stored as enums.
+    const Handle number(H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type));
+    const H5T_class_t kind = H5Tget_class(number);
+    if (kind != H5T_INTEGER && kind != H5T_FLOAT) throw InputError(place, "does not hold numbers");
+
+    std::optional<Element> element = plain_element(number);
+    // Contiguous data is read directly, which needs no lock and reads no more than is wanted.
+    // An external link leads to another file, where the offset does not apply.
+    std::string owner(path().size() + 2, '\0');
+    H5Fget_name(data, owner.data(), owner.size());
+    const bool direct = element && path() == owner.c_str() && H5Dget_storage_size(data) > 0;
+    const haddr_t offset = direct ? H5Dget_offset(data) : HADDR_UNDEF;
+    if (std::cmp_less(offset, file_->size())) {
+      return dense_array(file_, static_cast<Index>(offset), shape, *element);
+    }
+    if (!element) {
+      const DType wide = kind == H5T_FLOAT ? DType::f64 : DType::i64;
+      element = element_of(wide);
+      type = type_of(wide);
+    }
+    const Handle access = chunk_access(data, H5Tget_size(number));
+    data = Handle();  // a dataset that is still open keeps its old cache
+    data = Handle(H5Dopen2(id_, dataset.c_str(), access));
+    return std::make_unique<LibraryArray>(shape, *element, std::move(data), std::move(type), place);
+  });
+}
+
+}  // namespace weft::io::h5

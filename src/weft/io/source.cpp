@@ -1,0 +1,186 @@
+#include "weft/io/source.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "weft/base/error.hpp"
+#include "weft/base/names.hpp"
+#include "weft/base/philox.hpp"
+#include "weft/io/data_file.hpp"
+#include "weft/io/pieces.hpp"
+
+namespace weft::io {
+namespace {
+
+constexpr Index kCheckElements = Index{1} << 18;
+
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+Shape with_rows(Index rows, Shape sample_shape) {
+  sample_shape.insert(sample_shape.begin(), rows);
+  return sample_shape;
+}
+
+Box with_rows(Range rows, Box part) {
+  part.ranges.insert(part.ranges.begin(), rows);
+  return part;
+}
+
+// The Box-Muller transform, in f32 so that every precision sees the same data.
+std::array<float, 4> normals(PhiloxBlock block) {
+  const auto polar = [](std::uint32_t first, std::uint32_t second) {
+    const float radius = std::sqrt(-2 * std::log(static_cast<float>(unit_interval(first))));
+    const auto angle = static_cast<float>(2 * std::numbers::pi * unit_interval(second));
+    return std::pair{radius * std::cos(angle), radius * std::sin(angle)};
+  };
+  const auto [a, b] = polar(block.a, block.b);
+  const auto [c, d] = polar(block.c, block.d);
+  return {a, b, c, d};
+}
+
+std::array<Index, 2> integers(PhiloxBlock block, Index limit) {
+  const auto below = [&](std::uint64_t high, std::uint64_t low) {
+    return static_cast<Index>(((high << 32U) | low) % static_cast<std::uint64_t>(limit));
+  };
+  return {below(block.a, block.b), below(block.c, block.d)};
+}
+
+// Elements first, ..., first + count - 1 of a sequence that `draw` yields a few at a time.
+template <class T, class Draw>
+void fill_random(Index first, Index count, T* out, const Draw& draw) {
+  constexpr Index kEach = std::tuple_size_v<decltype(draw(0))>;
+  for (Index i = first; i < first + count;) {
+    const auto values = draw(i / kEach);
+    do {
+      *out++ = values[i % kEach];
+    } while (++i % kEach != 0 && i < first + count);
+  }
+}
+
+}  // namespace
+
+Source::Source(InputSpec input, SourceSpec spec, std::uint64_t seed)
+    : input_(std::move(input)),
+      spec_(std::move(spec)),
+      key_(random_key(seed, stable_hash(input_.name + ":data"))),
+      stored_(element_of(spec_.kind == SourceSpec::Kind::random_normal ? DType::f32 : DType::i64)) {
+  if (spec_.kind != SourceSpec::Kind::file) return;
+  try {
+    array_ = open_data_file(spec_);
+  } catch (const InputError& error) {
+    throw InputError(spec_.where, fmt::format("input '{}': {}", input_.name, error.what()));
+  }
+  stored_ = array_->element();
+  const Shape given(array_->shape().begin() + 1, array_->shape().end());
+  if (squeezed(given) != squeezed(input_.sample_shape)) {
+    throw InputError(
+        spec_.where,
+        fmt::format("input '{}' expects samples of shape {}, but {} has {} samples of shape {}",
+                    input_.name, to_string(input_.sample_shape), spec_.file, samples(),
+                    to_string(given)));
+  }
+}
+
+void Source::read_stored(const Box& box, Index step, void* out) const {
+  if (array_) {
+    // The dims that are not of size 1 correspond in order.
+    Box stored = Box::whole(array_->shape());
+    stored.ranges[0] = box.ranges[0];
+    int dim = 0;
+    for (int d = 1; d < length(stored.ranges); ++d) {
+      if (stored.ranges[d].size() == 1) continue;
+      while (input_.sample_shape[dim] == 1) ++dim;
+      stored.ranges[d] = box.ranges[++dim];
+    }
+    array_->read(stored, out);
+    return;
+  }
+  const Shape shape = with_rows(box.ranges[0].hi, input_.sample_shape);
+  for_each_run(box, shape, [&](Index global, Index local, Index count) {
+    if (spec_.kind == SourceSpec::Kind::random_normal) {
+      fill_random(global, count, static_cast<float*>(out) + local,
+                  [&](Index block) { return normals(philox(key_, block, step)); });
+    } else {
+      fill_random(global, count, static_cast<Index*>(out) + local, [&](Index block) {
+        return integers(philox(key_, block, step), spec_.random_limit);
+      });
+    }
+  });
+}
+
+void Source::read(const Box& box, Index step, void* out) const {
+  const Affine affine{spec_.scale, spec_.shift};
+  if (stored_ == element_of(input_.dtype) && affine.identity()) {
+    read_stored(box, step, out);
+  } else {
+    std::vector<std::byte> raw;
+    for (const Piece& piece : cut_into_pieces(box, kPieceBytes / stored_.bytes)) {
+      const Index count = piece.box.volume();
+      raw.resize(count * stored_.bytes);
+      read_stored(piece.box, step, raw.data());
+      void* values = static_cast<std::byte*>(out) + piece.first * size_of(input_.dtype);
+      if (const auto bad = convert(stored_, raw.data(), count, affine, input_.dtype, values)) {
+        refuse(piece.box, bad->index, bad->value,
+               fmt::format("which {} cannot hold", to_string(input_.dtype)));
+      }
+    }
+  }
+  check_limits(box, out);
+}
+
+void Source::check_limits(const Box& box, const void* values) const {
+  if (is_float(input_.dtype)) return;
+  for (const IndexLimit& limit : input_.limits) {
+    Box part = intersect(box, with_rows(box.ranges[0], limit.part));
+    for (int d = 0; d < length(part.ranges); ++d) {
+      const Index corner = box.ranges[d].lo;
+      part.ranges[d] = {part.ranges[d].lo - corner, part.ranges[d].hi - corner};
+    }
+    for_each_run(part, box.shape(), [&](Index first, Index, Index count) {
+      for (Index i = first; i < first + count; ++i) {
+        const Index value = input_.dtype == DType::i32 ? static_cast<const std::int32_t*>(values)[i]
+                                                       : static_cast<const Index*>(values)[i];
+        if ((value >= 0 && value < limit.limit) || value == limit.ignored) continue;
+        refuse(
+            box, i, std::to_string(value),
+            fmt::format("outside the range 0 to {} of layer '{}'", limit.limit - 1, limit.layer));
+      }
+    });
+  }
+}
+
+void Source::check(Range samples) const {
+  std::vector<std::byte> values(kCheckElements * size_of(input_.dtype));
+  const Index rows = std::max<Index>(1, kCheckElements / volume(input_.sample_shape));
+  const Box sample = Box::whole(input_.sample_shape);
+  for (Index first = samples.lo; first < samples.hi; first += rows) {
+    const Box box = with_rows({first, std::min(first + rows, samples.hi)}, sample);
+    for (const Piece& piece : cut_into_pieces(box, kCheckElements)) {
+      read(piece.box, 1, values.data());
+      const Index count = is_float(input_.dtype) ? piece.box.volume() : 0;
+      for (Index i = 0; i < count; ++i) {
+        const double value = load_element(input_.dtype, values.data(), i);
+        if (std::isfinite(value)) continue;
+        refuse(piece.box, i, fmt::format("{}", value), "which is not finite");
+      }
+    }
+  }
+}
+
+void Source::refuse(const Box& box, Index element, const std::string& value,
+                    const std::string& reason) const {
+  const Shape index = cut_into_pieces(box, {element, element + 1}, 1)[0].box.offset();
+  const Shape within(index.begin() + 1, index.end());
+  throw InputError(spec_.where,
+                   fmt::format("input '{}': sample {} of {} has the value {}{}, {}", input_.name,
+                               index[0], is_random() ? "a random batch" : spec_.file, value,
+                               within.empty() ? "" : " at " + to_string(within), reason));
+}
+
+}  // namespace weft::io

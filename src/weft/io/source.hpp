@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/base/data_spec.hpp"
+#include "weft/io/array.hpp"
+
+namespace weft::io {
+
+// The samples of one input, from a file or a random generator, as the model is to see them.
+class Source {
+ public:
+  Source(InputSpec input, SourceSpec spec, std::uint64_t seed);
+
+  const InputSpec& input() const { return input_; }
+  const SourceSpec& spec() const { return spec_; }
+  bool is_random() const { return array_ == nullptr; }
+  Index samples() const { return array_->shape()[0]; }  // of a file, before `range`
+
+  // Reads a box whose dim 0 counts the samples of the file, or for a random source the rows of the
+  // batch of `step`. The values are converted and checked.
+  void read(const Box& box, Index step, void* out) const;
+  // Reads these samples, and also refuses values that are not finite.
+  void check(Range samples) const;
+
+ private:
+  void read_stored(const Box& box, Index step, void* out) const;
+  void check_limits(const Box& box, const void* values) const;
+  [[noreturn]] void refuse(const Box& box, Index element, const std::string& value,
+                           const std::string& reason) const;
+
+  InputSpec input_;
+  SourceSpec spec_;
+  std::uint64_t key_;
+  std::unique_ptr<Array> array_;
+  Element stored_;
+};
+
+}  // namespace weft::io

@@ -19,6 +19,7 @@ weft_library(runtime USES compile kernels comm)
 weft_library(train USES runtime io LINKS nlohmann_json::nlohmann_json Threads::Threads)
 weft_library(inference USES train LINKS nlohmann_json::nlohmann_json)
 weft_library(cli USES inference LINKS CLI11::CLI11)
+target_compile_definitions(weft_cli PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 
 # No -ffast-math: it would remove the checks for NaN.
 target_compile_options(weft_kernels PRIVATE -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "weft/compile/report.hpp"
+#include "weft/inference/commands.hpp"
+
+namespace weft::cli {
+
+// DECK... [key.path=value ...]
+struct DeckArguments {
+  std::vector<std::string> files;
+  std::vector<std::string> overrides;
+};
+
+struct Print {
+  std::string text;  // the help or the version
+};
+
+struct Run {
+  DeckArguments deck;
+};
+
+struct Plan {
+  DeckArguments deck;
+  ReportOptions report;
+  std::string save;
+};
+
+struct Check {
+  DeckArguments deck;
+  std::optional<int> ranks;
+};
+
+struct Eval {
+  std::string source;
+  std::vector<std::string> overrides;
+};
+
+using Command =
+    std::variant<Print, Run, Plan, Check, Eval, inference::ExportOptions, inference::PredictOptions,
+                 inference::GenerateOptions, inference::InspectOptions>;
+
+// Throws InputError.
+Command parse_arguments(int argc, char** argv);
+
+}  // namespace weft::cli

@@ -1,0 +1,288 @@
+#include "weft/train/trainer.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "weft/base/names.hpp"
+#include "weft/comm/agreed_error.hpp"
+#include "weft/comm/world.hpp"
+#include "weft/compile/report.hpp"
+#include "weft/deck/deck.hpp"
+#include "weft/kernels/device.hpp"
+#include "weft/runtime/session.hpp"
+#include "weft/train/archive.hpp"
+#include "weft/train/data.hpp"
+#include "weft/train/evaluation.hpp"
+#include "weft/train/state.hpp"
+
+namespace weft::train {
+namespace {
+
+bool falls_on(Index step, Index every) { return every > 0 && step % every == 0; }
+
+Watchdog::Settings watchdog_settings(const Deck& deck, const comm::World& world,
+                                     const StallHandler& on_stall) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
+  const std::string job = world.broadcast(std::to_string(now));
+  return {deck.output.stall_seconds, RunDirectory(deck.output.dir).stall_notes(job), world.rank(),
+          world.size(), on_stall};
+}
+
+// Every branch here depends only on what the ranks have agreed on, so they all take the same one.
+class Trainer {
+ public:
+  Trainer(const Deck& deck, const OpTable& ops, const comm::World& world,
+          const Surroundings& surroundings)
+      : deck_(deck),
+        ops_(ops),
+        world_(world),
+        console_(surroundings.console),
+        watchdog_(watchdog_settings(deck, world, surroundings.on_stall)),
+        watcher_(world.is_root(), deck.output.dir, deck.output.time_limit_seconds,
+                 surroundings.since_start),
+        lockstep_(world, watchdog_, &watcher_),
+        archive_(deck, ops, world, watchdog_, console_) {}
+
+  Ending run() {
+    start_session();
+    restore();
+    if (finished()) {
+      console_.say(fmt::format(
+          "the run is already finished at step {}; raise train.steps or train.epochs to go on",
+          progress_.step));
+      return Ending::finished;
+    }
+    prepare();
+
+    const Stopwatch stopwatch;
+    since_save_ = {};
+    lockstep_.agree();
+    if (evaluation_owed_) evaluate();
+    while (progress_.step < final_step_ && !lockstep_.stopping()) {
+      step();
+      const bool save_due =
+          falls_on(progress_.step, deck_.output.checkpoint_steps) || lockstep_.save_agreed();
+      if (evaluation_owed_) evaluate();
+      if (save_due) save();
+    }
+    lockstep_.agree();
+    save();
+    if (!finished()) return stop();
+    console_.say(fmt::format("finished at step {} after {}", progress_.step,
+                             format_duration(stopwatch.seconds())));
+    return Ending::finished;
+  }
+
+ private:
+  bool finished() const { return progress_.step >= final_step_ && !evaluation_owed_; }
+
+  bool evaluation_due() const {
+    return test_set_ && progress_.step > 0 &&
+           (progress_.step >= final_step_ || falls_on(progress_.step, deck_.train.eval_every));
+  }
+
+  void start_session() {
+    watchdog_.enter("opening the data", Watchdog::Work::start_up);
+    read_together(world_, [&] {
+      training_set_ = open_training_set(deck_);
+      test_set_ = open_test_set(deck_);
+    });
+    archive_.claim_if_present();
+    watchdog_.enter("compiling", Watchdog::Work::start_up);
+    const Request request = training_request(deck_, first_batch_rows(deck_, *training_set_));
+    session_.emplace(deck_, ops_, world_, request);
+    runner_.emplace(deck_, *session_, request, *training_set_, lockstep_);
+    runner_->prepare(request.batch);
+    if (test_set_) evaluation_.emplace(deck_, ops_, *session_, *test_set_, lockstep_);
+    announce();
+  }
+
+  void announce() {
+    Index parameters = 0;
+    Index bytes = 0;
+    for (const StateShard& shard : session_->state()) {
+      if (shard.kind == ops::StateKind::parameter) parameters += volume(shard.global_shape);
+      bytes += volume(shard.global_shape) * static_cast<Index>(size_of(shard.dtype));
+    }
+    if (deck_.output.checkpoints) watcher_.expect_save_of(static_cast<double>(bytes));
+    console_.say(fmt::format("weft on {} rank{} ({}), writing to {}", world_.size(),
+                             world_.size() == 1 ? "" : "s", kernels::describe_device(),
+                             deck_.output.dir));
+    const auto samples = training_set_->samples();
+    console_.say(fmt::format("{} parameters, {} of state, {}; batches of {} from {} samples",
+                             parameters, format_bytes(bytes), to_string(deck_.train.precision),
+                             deck_.data.batch, samples ? std::to_string(*samples) : "random"));
+    for (const std::string& note : session_->notes()) console_.say(note);
+    if (deck_.train.precision == DType::bf16 && !kernels::has_fast_bf16()) {
+      console_.warn("this processor has no bf16 arithmetic, so bf16 will be slower than f32");
+    }
+  }
+
+  // Brings the state, the progress and metrics.jsonl to where the run goes on.
+  void restore() {
+    archive_.claim();
+    if (const auto resumed = archive_.resume(*session_)) {
+      progress_ = *resumed;
+      saved_step_ = progress_.step;
+    } else if (!deck_.train.init.file.empty()) {
+      watchdog_.enter("loading train.init", Watchdog::Work::start_up);
+      for (const std::string& line : load_initial_weights(world_, deck_, ops_, *session_)) {
+        console_.say(line);
+      }
+    }
+    progress_.deck = deck_.yaml;
+    progress_.identity = model_identity(deck_, ops_);
+    final_step_ = final_step(deck_, *training_set_, progress_.step, progress_.position);
+    if (deck_.train.schedule.length > 0) progress_.schedule_length = deck_.train.schedule.length;
+    if (progress_.schedule_length == 0) progress_.schedule_length = final_step_;
+
+    world_.together([&] {
+      if (world_.is_root()) metrics_.emplace(archive_.directory().metrics(), saved_step_);
+    });
+    const bool evaluated =
+        !world_.broadcast(metrics_ && metrics_->evaluated() ? "yes" : "").empty();
+    evaluation_owed_ = evaluation_due() && !evaluated;
+  }
+
+  void prepare() {
+    if (steps_left_in_epoch(deck_, *training_set_, progress_.position) <=
+        final_step_ - progress_.step) {
+      runner_->prepare(last_batch_rows(deck_, *training_set_));
+    }
+    world_.together([&] {
+      if (!world_.is_root()) return;
+      replace_text(archive_.directory().path() / "deck.yaml", deck_.yaml);
+      replace_text(archive_.directory().path() / "plan.yaml", plan_yaml(deck_, world_.size()));
+    });
+    const nn::ScheduleSettings& schedule = deck_.train.schedule;
+    if (schedule.kind == nn::ScheduleSettings::Kind::cosine && schedule.length == 0 &&
+        progress_.schedule_length != final_step_) {
+      console_.say(
+          fmt::format("the schedule keeps its length of {} steps; train.schedule.steps "
+                      "changes it",
+                      progress_.schedule_length));
+    }
+  }
+
+  void step() {
+    const Stopwatch stopwatch;
+    const TrainSettings& train = deck_.train;
+    const Index step = progress_.step + 1;
+    const io::Batch batch = training_set_->batch_at(progress_.position, deck_.data.batch, step);
+    const io::Position after = training_set_->after(batch);
+    const io::Batch next = step < final_step_
+                               ? training_set_->batch_at(after, deck_.data.batch, step + 1)
+                               : io::Batch{};
+    const double lr =
+        nn::learning_rate(train.optimizer, train.schedule, step, progress_.schedule_length);
+    const double period = deck_.output.checkpoint_seconds;
+    if (world_.is_root() && period > 0 && since_save_.seconds() + last_step_seconds_ >= period) {
+      lockstep_.ask_to_save();
+    }
+    const Outputs outputs = runner_->run(batch, next, nn::step_scalars(train.optimizer, lr, step));
+    last_step_seconds_ = stopwatch.seconds();
+    watcher_.step_took(last_step_seconds_);
+
+    Record record{step, "train", measures(deck_, outputs)};
+    record.measures.insert(
+        record.measures.end(),
+        {{"grad_norm", outputs.at(":grad_norm")}, {"lr", lr}, {"seconds", last_step_seconds_}});
+    write(record);
+    require_finite(record);
+    console_.step(record, final_step_,
+                  falls_on(step, deck_.output.log_every) || step == final_step_);
+    progress_.step = step;
+    progress_.position = after;
+    evaluation_owed_ = evaluation_due();
+  }
+
+  // The program has left out the update. Nothing is saved: the step before may be to blame.
+  void require_finite(const Record& record) {
+    if (std::isfinite(record.at("loss")) && std::isfinite(record.at("grad_norm"))) return;
+    lockstep_.agree();
+    throw comm::AgreedError(fmt::format(
+        "step {} is not finite (loss {}, gradient norm {}); stopped before its update, and {}",
+        record.step, record.at("loss"), record.at("grad_norm"),
+        saved_step_ ? fmt::format("the last checkpoint is of step {}", *saved_step_)
+                    : "there is no checkpoint"));
+  }
+
+  void write(const Record& record) {
+    lockstep_.attempt("writing metrics.jsonl", [&] {
+      archive_.check_claim();
+      if (metrics_) metrics_->append(record);
+    });
+  }
+
+  // One that a stop cuts short is still owed, and the job that resumes makes up for it.
+  void evaluate() {
+    const std::optional<Record> record = evaluation_->run(progress_.step);
+    if (!record) return;
+    console_.evaluation(*record);
+    // The line comes last, because it tells a later job that all of this was done.
+    archive_.save_if_best(*session_, progress_, *record);
+    write(*record);
+    evaluation_owed_ = false;
+  }
+
+  void save() {
+    if (!deck_.output.checkpoints || saved_step_ == progress_.step) return;
+    const Stopwatch stopwatch;
+    lockstep_.attempt("writing metrics.jsonl", [&] {
+      if (metrics_) metrics_->sync();
+    });
+    lockstep_.agree();
+    const std::string file = archive_.save(*session_, progress_);
+    saved_step_ = progress_.step;
+    since_save_ = {};
+    watcher_.save_took(stopwatch.seconds());
+    console_.say(fmt::format("saved {} in {}", file, format_duration(stopwatch.seconds())));
+    // A signal that came during the save then costs no further step and save.
+    lockstep_.agree();
+  }
+
+  Ending stop() {
+    watcher_.acknowledge();
+    const std::string stopped =
+        fmt::format("stopped by {} at step {} of {}", to_string(lockstep_.stop_reason()),
+                    progress_.step, final_step_);
+    if (!deck_.output.checkpoints) {
+      throw comm::AgreedError(stopped +
+                              " with no checkpoint, as output.checkpoint_every is 'never'");
+    }
+    console_.say(stopped + "; the same command resumes");
+    return Ending::stopped;
+  }
+
+  const Deck& deck_;
+  const OpTable& ops_;
+  const comm::World& world_;
+  Console& console_;
+  Watchdog watchdog_;
+  StopWatcher watcher_;
+  Lockstep lockstep_;
+  Archive archive_;
+  std::unique_ptr<io::Dataset> training_set_;
+  std::unique_ptr<io::Dataset> test_set_;
+  std::optional<Session> session_;
+  std::optional<Runner> runner_;
+  std::optional<Evaluation> evaluation_;
+  std::optional<MetricsFile> metrics_;  // on the root
+
+  io::Metadata progress_;  // what a checkpoint would record now
+  Index final_step_ = 0;
+  std::optional<Index> saved_step_;
+  bool evaluation_owed_ = false;
+  Stopwatch since_save_;
+  double last_step_seconds_ = 0;
+};
+
+}  // namespace
+
+Ending run(const Deck& deck, const OpTable& ops, const comm::World& world,
+           const Surroundings& surroundings) {
+  return Trainer(deck, ops, world, surroundings).run();
+}
+
+}  // namespace weft::train

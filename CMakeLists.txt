@@ -15,6 +15,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(src/weft)
 add_subdirectory(apps)
+include(cmake/Install.cmake)
 if(WEFT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -15,6 +15,18 @@ if(NOT HDF5_IS_PARALLEL)
 endif()
 
 find_package(Kokkos REQUIRED)
+# Tensors would be in device memory, where oneDNN and the reductions between ranks cannot go.
+foreach(device IN ITEMS CUDA HIP SYCL OPENMPTARGET OPENACC)
+  if(device IN_LIST Kokkos_DEVICES)
+    message(FATAL_ERROR "The Kokkos in ${Kokkos_DIR} is built for ${device}, but Weft has no GPU "
+      "back end yet. Set Kokkos_ROOT to a Kokkos with only Serial or OpenMP.")
+  endif()
+endforeach()
+# Debian's Kokkos, a part of Trilinos, gives its target an include path that does not exist.
+if(TARGET trilinos_kokkoscore)
+  find_path(Kokkos_HEADER_DIR Kokkos_Core.hpp PATH_SUFFIXES trilinos REQUIRED)
+  set_target_properties(Kokkos::kokkos PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${Kokkos_HEADER_DIR})
+endif()
 
 # yaml-cpp has a namespaced target only from 0.8 on.
 if(NOT TARGET yaml-cpp::yaml-cpp)

@@ -25,10 +25,13 @@ struct OptimizerSettings {
   double lr = 1e-3;
   double weight_decay = 0;
   double momentum = 0;
+  bool nesterov = false;
   double beta1 = 0.9;
   double beta2 = 0.999;
   double eps = 1e-8;
-  double clip_norm = 0;  // 0 for none
+  double lr_decay = 0;             // Adagrad's
+  double initial_accumulator = 0;  // Adagrad's
+  double clip_norm = 0;            // 0 for none
   std::vector<ParamSettings> params;
 };
 
@@ -38,7 +41,24 @@ struct ScheduleSettings {
   Kind kind = Kind::constant;
   Index warmup = 0;
   Index length = 0;  // `steps`; 0 for the run's
+  double min_lr = 0;
+  double gamma = 1;
+  Index every = 1;
+  bool staircase = false;
+  std::vector<Index> boundaries;  // ascending
+  std::vector<double> values;     // one more than the boundaries, or none to use `gamma`
 };
+
+struct Trainable {
+  ValueId value = kNone;
+  std::string name;
+  double lr_scale = 1;
+  double weight_decay = 0;
+};
+
+// The parameters that are not frozen, in the graph's order. Throws InputError for a pattern that
+// matches no parameter.
+std::vector<Trainable> trainable_parameters(const Graph& graph, const OptimizerSettings& optimizer);
 
 // Appends the backward pass and the optimiser's update of every parameter that is not frozen and
 // on which the loss depends. Names each gradient `<parameter>:grad`, and the norm of them all

@@ -1,0 +1,154 @@
+#include "weft/deck/deck.hpp"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "weft/base/error.hpp"
+#include "weft/base/names.hpp"
+#include "weft/deck/model.hpp"
+#include "weft/deck/sections.hpp"
+
+namespace weft {
+namespace {
+
+using deck::Tree;
+
+// Reads one byte past the limit at most, which is enough for the parser to refuse it.
+std::string read_text(const std::string& file) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(file, ignored)) {
+    throw InputError(file, "this is a directory, not a deck");
+  }
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(deck::kMaxDeckBytes + 1, '\0');
+  if (stream) stream.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!stream && !stream.eof()) {
+    throw InputError(file, "cannot read the deck: " + std::generic_category().message(errno));
+  }
+  text.resize(stream.gcount());
+  return text;
+}
+
+// Puts the sections of a deck file in place of those in `root`.
+void merge_sections(Tree& root, const std::string& text, const deck::Source& source) {
+  const Tree file = deck::parse_yaml(text, std::make_shared<const deck::Source>(source));
+  if (file.is_null()) deck::fail(file.at, "the deck is empty");
+  if (!root.at.source) root.at = file.at;
+  for (const Tree& section : deck::map_entries(file, "a deck")) root.set(section.key, section);
+}
+
+void check_sections(Tree& root) {
+  using nn::field::nested;
+  static const nn::Fields fields{nested("vars"),     nested("inputs"), nested("blocks"),
+                                 nested("model"),    nested("data"),   nested("train"),
+                                 nested("parallel"), nested("output")};
+  // A section whose lines are all commented out is as good as absent.
+  std::erase_if(root.items, [](const Tree& section) {
+    return section.is_null() && std::any_of(fields.begin(), fields.end(), [&](const nn::Field& f) {
+             return f.key == section.key;
+           });
+  });
+  deck::check_keys(root, fields, "the deck");
+  if (root.find("model") == nullptr) deck::fail(root.at, "the deck has no 'model' section");
+}
+
+// Nothing else would notice `vars.widht=64`.
+void check_new_variables(const Tree& root) {
+  const Tree* vars = root.find("vars");
+  if (vars == nullptr) return;
+  std::set<std::string> used;
+  deck::collect_variables(root, used);
+  for (const Tree& entry : vars->items) {
+    if (!entry.key_at.source->is_override || used.contains(entry.key)) continue;
+    deck::fail(entry.key_at, fmt::format("the deck uses no variable '{}'{}", entry.key,
+                                         suggestion(entry.key, {used.begin(), used.end()})));
+  }
+}
+
+// Writes in the paths that depend on where the deck was read from.
+std::string resolved_yaml(Tree root, const Deck& deck) {
+  const auto put = [](Tree& value, const std::string& path) {
+    value.text = deck::escape_variables(path);
+  };
+  for (const auto& [split, sources] :
+       {std::pair{"train", &deck.data.train}, {"test", &deck.data.test}}) {
+    for (const SourceSpec& source : *sources) {
+      if (source.kind != SourceSpec::Kind::file) continue;
+      put(*root.find("data")->find(split)->find(source.input)->find("file"), source.file);
+    }
+  }
+  if (!deck.train.init.file.empty()) {
+    Tree& init = *root.find("train")->find("init");
+    put(init.is_map() ? *init.find("file") : init, deck.train.init.file);
+  }
+  if (root.find("output") == nullptr) root.set("output", Tree::of(Tree::Kind::map));
+  put(root.find("output")->set("dir", Tree::scalar("")), deck.output.dir);
+  return deck::write_yaml(root);
+}
+
+Deck interpret(Tree merged, const std::string& name, const std::vector<std::string>& overrides,
+               const OpTable& ops) {
+  for (const std::string& assignment : overrides) deck::apply_override(merged, assignment);
+  check_sections(merged);
+  Deck result;
+  result.model = std::make_shared<const ModelSpec>(ModelSpec{std::move(merged)});
+  const Tree& root = result.model->root;
+  const deck::Scope scope(root.find("vars"));
+  check_new_variables(root);
+  result.inputs = deck::read_inputs(root.find("inputs"), scope);
+  result.data = deck::read_data(root.find("data"), scope, result.inputs);
+  result.train = deck::read_train(root.find("train"), scope);
+  result.parallel = deck::read_parallel(root.find("parallel"), scope);
+
+  const deck::Model model = deck::assemble(result, result.data.batch, result.train.present, ops);
+  for (const nn::IndexUse& use : model.index_uses) {
+    try {
+      nn::add_index_limits(model.graph, use, result.inputs);
+    } catch (const InputError& error) {
+      const Layer& layer = model.graph.layers[use.layer];
+      throw InputError(layer.where,
+                       fmt::format("layer '{}' ({}): {}", layer.name, layer.op, error.what()));
+    }
+  }
+  if (result.train.present) deck::check_train(*root.find("train"), result, model.graph);
+  result.output = deck::read_output(root.find("output"), scope, result, model.graph);
+  if (result.output.dir.empty()) {
+    result.output.dir = "runs/" + std::filesystem::path(name).stem().string();
+  }
+  result.yaml = resolved_yaml(root, result);
+  return result;
+}
+
+}  // namespace
+
+Deck read_deck(const std::vector<std::string>& files, const std::vector<std::string>& overrides,
+               const OpTable& ops) {
+  if (files.empty()) throw InputError("no deck was given");
+  Tree root = Tree::of(Tree::Kind::map);
+  for (const std::string& file : files) {
+    merge_sections(root, read_text(file),
+                   {file, std::filesystem::path(file).parent_path().string()});
+  }
+  return interpret(std::move(root), files[0], overrides, ops);
+}
+
+Deck parse_deck(const std::string& yaml, const std::string& name,
+                const std::vector<std::string>& overrides, const OpTable& ops) {
+  Tree root = Tree::of(Tree::Kind::map);
+  merge_sections(root, yaml, {name, ""});
+  return interpret(std::move(root), name, overrides, ops);
+}
+
+Graph build_model(const Deck& deck, Index batch, bool training, const OpTable& ops) {
+  return deck::assemble(deck, batch, training, ops).graph;
+}
+
+std::vector<std::string> model_identity(const Deck& deck, const OpTable& ops) {
+  return deck::assemble(deck, deck.data.batch, false, ops).identity;
+}
+
+}  // namespace weft

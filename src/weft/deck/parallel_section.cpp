@@ -1,0 +1,405 @@
+// Reads and writes the `parallel` section. What needs the model or the number of ranks is checked
+// by the compiler.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "weft/deck/sections.hpp"
+
+namespace weft::deck {
+namespace {
+
+using namespace nn::field;
+
+// In the order of PipelineSchedule.
+const std::vector<std::string>& schedule_names() {
+  static const std::vector<std::string> names{"gpipe", "1f1b", "interleaved", "zero_bubble"};
+  return names;
+}
+
+struct Switch {
+  const char* key;
+  bool PassSwitches::* member;
+};
+
+constexpr std::array<Switch, 4> kSwitches{
+    {{"fuse_update", &PassSwitches::fuse_update},
+     {"fuse_bias_activation", &PassSwitches::fuse_bias_activation},
+     {"fuse_batch_norm_activation", &PassSwitches::fuse_batch_norm_activation},
+     {"in_place", &PassSwitches::in_place}}};
+
+// ---- Reading
+
+Mention mention(const Record& record, const char* key) {
+  const Tree* value = record.given(key);
+  return value == nullptr ? Mention{} : Mention{record.text(key), value->at.str()};
+}
+
+std::vector<Mention> mentions(const Record& record, const char* key) {
+  std::vector<Mention> result;
+  for (const Tree& item : record.items_of(key)) {
+    result.push_back({record.scope().text(item, "an entry of " + record.what(key)), item.at.str()});
+  }
+  return result;
+}
+
+DimAxes read_layout(const Tree& tree, const Scope& scope, const std::string& what) {
+  if (!tree.is_list()) {
+    fail(tree.at, fmt::format("{} must be a layout, a list such as [dp, _], but is {}", what,
+                              tree.describe()));
+  }
+  DimAxes dims;
+  std::vector<std::string> used;
+  for (const Tree& dim : tree.items) {
+    std::vector<std::string>& axes = dims.emplace_back();
+    for (const Tree& item : dim.is_list() ? std::span(dim.items) : std::span(&dim, 1)) {
+      const std::string axis = scope.text(item, "an axis of " + what);
+      if (axis == "_") continue;
+      if (contains(used, axis)) fail(item.at, fmt::format("{} uses axis '{}' twice", what, axis));
+      used.push_back(axis);
+      axes.push_back(axis);
+    }
+  }
+  return dims;
+}
+
+std::vector<MeshSpec::Axis> read_axes(const Tree& map, const Scope& scope,
+                                      const std::string& owner) {
+  std::vector<MeshSpec::Axis> axes;
+  bool has_rest = false;
+  double ranks = 1;
+  for (const Tree& entry : map_entries(map, owner)) {
+    check_name(entry.key, entry.key_at);
+    const std::string what = fmt::format("axis '{}' in {}", entry.key, owner);
+    const bool rest = scope.text(entry, what) == "rest";
+    if (rest && has_rest) fail(entry.at, fmt::format("only one axis of {} can be 'rest'", owner));
+    has_rest = has_rest || rest;
+    const int size =
+        rest ? MeshSpec::kRest : static_cast<int>(scope.integer(entry, what, nn::kCount));
+    ranks *= std::abs(size);
+    if (ranks > nn::kCount.hi) fail(entry.at, owner + " has more ranks than MPI can count");
+    axes.push_back({entry.key, size});
+  }
+  return axes;
+}
+
+MeshSpec read_named_mesh(const Tree& entry, const Scope& scope) {
+  static const nn::Fields fields{integers("ranks", nn::kCountOrZero), nested("axes")};
+  check_name(entry.key, entry.key_at);
+  const std::string owner = fmt::format("mesh '{}'", entry.key);
+  const Record record(entry, fields, scope, owner);
+  MeshSpec mesh{entry.key, {}, {}, entry.key_at.str()};
+  for (const Index rank : record.has("ranks") ? record.list("ranks") : Shape{}) {
+    if (contains(mesh.ranks, rank)) record.refuse("ranks", fmt::format("has rank {} twice", rank));
+    mesh.ranks.push_back(static_cast<int>(rank));
+  }
+  if (const Tree* axes = record.given("axes")) mesh.axes = read_axes(*axes, scope, owner);
+  if (mesh.axes.empty() && mesh.ranks.size() != 1) {
+    fail(entry.at, owner + " needs 'axes', unless it is a single rank");
+  }
+  return mesh;
+}
+
+OperandsSpec read_operands(const Tree& entry, const Scope& scope) {
+  const std::string what = fmt::format("'{}' in parallel.operands", entry.key);
+  if (!entry.is_list() || entry.items.empty()) {
+    fail(entry.at, what + " must be a list of layouts, one for each input");
+  }
+  OperandsSpec spec{{entry.key, entry.key_at.str()}, {}};
+  for (const Tree& item : entry.items) {
+    spec.layouts.push_back(read_layout(item, scope, "an entry of " + what));
+  }
+  return spec;
+}
+
+ZeroSpec read_zero(const Tree& tree, const Scope& scope) {
+  static const nn::Fields fields{text("axis"), integer("stage", {.lo = 0, .hi = 3}).required()};
+  const Tree map = long_form(tree, "stage");
+  const Record record(map, fields, scope, "parallel.zero");
+  ZeroSpec zero{mention(record, "axis"), static_cast<int>(record.integer("stage"))};
+  if (zero.axis.where.empty()) zero.axis.where = tree.at.str();
+  return zero;
+}
+
+PipelineSpec read_pipeline(const Tree& tree, const Scope& scope, const ParallelSettings& parallel) {
+  static const nn::Fields fields{text("axis"), nested("meshes"), nested("schedule"), nested("cuts"),
+                                 integer("chunks", nn::kCount).or_else(Index{0})};
+  const Record record(tree, fields, scope, "parallel.pipeline");
+  PipelineSpec pipeline;
+  pipeline.axis = mention(record, "axis");
+  pipeline.meshes = mentions(record, "meshes");
+  pipeline.cuts = mentions(record, "cuts");
+  pipeline.chunks = static_cast<int>(record.integer("chunks"));
+  pipeline.where = tree.key_at.str();
+  if (const Tree* schedule = record.given("schedule")) {
+    pipeline.schedule = static_cast<PipelineSchedule>(
+        choose(*schedule, schedule_names(), scope, record.what("schedule")));
+  }
+  const std::string& axis = pipeline.axis.text;
+  if (pipeline.chunks > 0 && pipeline.schedule != PipelineSchedule::interleaved) {
+    record.refuse("chunks", "needs 'schedule: interleaved'");
+  }
+  if (!axis.empty() && !pipeline.meshes.empty()) record.refuse("meshes", "does not go with 'axis'");
+  if (axis.empty() && pipeline.meshes.empty()) {
+    if (!pipeline.cuts.empty()) record.refuse("cuts", "needs 'axis' or 'meshes'");
+    if (pipeline.chunks > 0) record.refuse("chunks", "needs 'axis' or 'meshes'");
+    if (parallel.place.empty()) {
+      fail(tree.key_at, "parallel.pipeline needs 'axis', 'meshes' or parallel.place");
+    }
+  }
+  if (!axis.empty() && axis == parallel.data.text) record.refuse("axis", "is also the data axis");
+  if (!axis.empty() && axis == parallel.zero.axis.text) {
+    record.refuse("axis", "is also the axis of parallel.zero");
+  }
+  return pipeline;
+}
+
+void read_gradient_scale(const Record& record, ParallelSettings& parallel) {
+  const Tree* value = record.given("gradient_scale");
+  if (value == nullptr) return;
+  const Scope& scope = record.scope();
+  const std::string what = record.what("gradient_scale");
+  const std::string text = scope.text(*value, what);
+  if (scope.try_number(*value, what)) {
+    parallel.gradient_scale = scope.number(*value, what, nn::kPositive);
+  } else if (text == "sum") {
+    if (parallel.data.text.empty()) {
+      record.refuse("gradient_scale", "is 'sum', which needs a stated 'data' axis");
+    }
+    parallel.sum_gradients = true;
+  } else if (text != "mean") {
+    record.refuse("gradient_scale",
+                  fmt::format("must be mean, sum or a number, but is '{}'", text));
+  }
+}
+
+void read_gradients(const Tree& tree, const Scope& scope, ParallelSettings& parallel) {
+  static const nn::Fields fields{nested("bucket"), flag("overlap", true),
+                                 flag("hierarchical", false),
+                                 integer("communicators", {.lo = 1, .hi = 64}).or_else(Index{1})};
+  constexpr nn::Bounds kBytes{.lo = 0, .hi = 0x1p53};
+  const Record record(tree, fields, scope, "parallel.gradients");
+  parallel.overlap = record.flag("overlap");
+  parallel.traffic.hierarchical = record.flag("hierarchical");
+  parallel.traffic.communicators = static_cast<int>(record.integer("communicators"));
+  if (parallel.traffic.communicators > 1 && !parallel.overlap) {
+    record.refuse("communicators",
+                  "conflicts with 'overlap: false', which has one reduction in "
+                  "flight at a time");
+  }
+  const Tree* bucket = record.given("bucket");
+  if (bucket == nullptr) return;
+  const std::string what = record.what("bucket");
+  if (scope.try_number(*bucket, what)) {
+    parallel.bucket_bytes = scope.integer(*bucket, what, kBytes);
+    return;
+  }
+  const std::optional<double> bytes = parse_bytes(scope.text(*bucket, what));
+  if (!bytes || *bytes > kBytes.hi) {
+    record.refuse("bucket", "must be a size such as 4MiB, but is " + bucket->describe());
+  }
+  parallel.bucket_bytes = std::llround(*bytes);
+}
+
+PassSwitches read_passes(const Tree& tree, const Scope& scope) {
+  nn::Fields fields;
+  for (const Switch& entry : kSwitches) fields.push_back(flag(entry.key, true));
+  const Record record(tree, fields, scope, "parallel.passes");
+  PassSwitches passes;
+  for (const Switch& entry : kSwitches) passes.*entry.member = record.flag(entry.key);
+  return passes;
+}
+
+// ---- Writing
+
+Tree word(const std::string& text) { return Tree::scalar(escape_variables(text)); }
+
+template <class T>
+Tree literal(T value) {
+  return Tree::scalar(fmt::format("{}", value));
+}
+
+template <class Items, class Write>
+Tree list_of(const Items& items, const Write& write) {
+  Tree list = Tree::of(Tree::Kind::list);
+  for (const auto& item : items) list.items.push_back(write(item));
+  return list;
+}
+
+Tree write_mentions(const std::vector<Mention>& items) {
+  return list_of(items, [](const Mention& item) { return word(item.text); });
+}
+
+Tree write_layout(const DimAxes& dims) {
+  return list_of(dims, [](const std::vector<std::string>& axes) {
+    return axes.size() > 1 ? list_of(axes, word) : word(axes.empty() ? "_" : axes[0]);
+  });
+}
+
+Tree write_axes(const MeshSpec& mesh) {
+  Tree map = Tree::of(Tree::Kind::map);
+  for (const MeshSpec::Axis& axis : mesh.axes) {
+    map.set(axis.name, axis.size == MeshSpec::kRest ? word("rest") : literal(axis.size));
+  }
+  return map;
+}
+
+// The map under `key`, which is made on first use.
+Tree& submap(Tree& map, const std::string& key) {
+  Tree* found = map.find(key);
+  return found != nullptr ? *found : map.set(key, Tree::of(Tree::Kind::map));
+}
+
+void write_layouts(const ParallelSettings& parallel, Tree& out) {
+  if (parallel.mesh) out.set("mesh", write_axes(*parallel.mesh));
+  for (const MeshSpec& mesh : parallel.meshes) {
+    Tree& entry = submap(submap(out, "meshes"), mesh.name);
+    if (!mesh.ranks.empty()) entry.set("ranks", list_of(mesh.ranks, literal<int>));
+    entry.set("axes", write_axes(mesh));
+  }
+  if (!parallel.data.text.empty()) out.set("data", word(parallel.data.text));
+  for (const auto& [pattern, pin] : parallel.shard) {
+    if (pin.mesh.empty()) {
+      submap(out, "shard").set(pattern, write_layout(pin.dims));
+      continue;
+    }
+    Tree& entry = submap(submap(out, "shard"), pattern);
+    entry.set("mesh", word(pin.mesh));
+    entry.set("layout", write_layout(pin.dims));
+  }
+  for (const OperandsSpec& spec : parallel.operands) {
+    submap(out, "operands").set(spec.layers.text, list_of(spec.layouts, write_layout));
+  }
+  for (const PlaceSpec& spec : parallel.place) {
+    submap(out, "place").set(spec.layers.text, word(spec.mesh));
+  }
+  if (parallel.zero.stage > 0) {
+    Tree& zero = submap(out, "zero");
+    if (!parallel.zero.axis.text.empty()) zero.set("axis", word(parallel.zero.axis.text));
+    zero.set("stage", literal(parallel.zero.stage));
+  }
+}
+
+void write_execution(const ParallelSettings& parallel, Tree& out) {
+  const ParallelSettings usual;
+  if (const std::optional<PipelineSpec>& spec = parallel.pipeline) {
+    Tree& pipeline = submap(out, "pipeline");
+    if (!spec->axis.text.empty()) pipeline.set("axis", word(spec->axis.text));
+    if (!spec->meshes.empty()) pipeline.set("meshes", write_mentions(spec->meshes));
+    pipeline.set("schedule", word(schedule_names()[static_cast<int>(spec->schedule)]));
+    if (!spec->cuts.empty()) pipeline.set("cuts", write_mentions(spec->cuts));
+    if (spec->chunks > 0) pipeline.set("chunks", literal(spec->chunks));
+  }
+  const auto put = [&](const char* section, const char* key, auto value, auto fallback) {
+    if (value != fallback)
+      (section != nullptr ? submap(out, section) : out).set(key, literal(value));
+  };
+  put(nullptr, "micro_batches", parallel.micro_batches, usual.micro_batches);
+  if (!parallel.recompute.empty()) out.set("recompute", write_mentions(parallel.recompute));
+  put(nullptr, "gradient_scale", parallel.gradient_scale, usual.gradient_scale);
+  if (parallel.sum_gradients) out.set("gradient_scale", word("sum"));
+  put("gradients", "bucket", parallel.bucket_bytes, usual.bucket_bytes);
+  put("gradients", "overlap", parallel.overlap, usual.overlap);
+  put("gradients", "hierarchical", parallel.traffic.hierarchical, usual.traffic.hierarchical);
+  put("gradients", "communicators", parallel.traffic.communicators, usual.traffic.communicators);
+  put(nullptr, "ranks_per_node", parallel.traffic.ranks_per_node, usual.traffic.ranks_per_node);
+  for (const Switch& entry : kSwitches)
+    put("passes", entry.key, parallel.passes.*entry.member, true);
+}
+
+}  // namespace
+
+Pin read_pin(const Tree& tree, const Scope& scope, const std::string& what) {
+  static const nn::Fields fields{text("mesh").required(), nested("layout")};
+  Pin pin;
+  pin.where = tree.key_at.str();
+  if (!tree.is_map()) {
+    pin.dims = read_layout(tree, scope, what);
+    return pin;
+  }
+  const Record record(tree, fields, scope, what);
+  pin.mesh = record.text("mesh");
+  if (const Tree* layout = record.given("layout")) pin.dims = read_layout(*layout, scope, what);
+  return pin;
+}
+
+ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
+  static const nn::Fields fields{nested("mesh"),
+                                 text("data"),
+                                 nested("shard"),
+                                 nested("operands"),
+                                 nested("meshes"),
+                                 nested("place"),
+                                 nested("zero"),
+                                 nested("pipeline"),
+                                 integer("micro_batches", nn::kCount).or_else(Index{1}),
+                                 nested("recompute"),
+                                 nested("gradient_scale"),
+                                 nested("gradients"),
+                                 integer("ranks_per_node", nn::kCount).or_else(Index{0}),
+                                 nested("passes"),
+                                 flag("search", false),
+                                 nested("memory"),
+                                 nested("servers")};
+  ParallelSettings parallel;
+  if (section == nullptr) return parallel;
+  parallel.where = section->key_at.str();
+  if (section->is_scalar()) {
+    if (scope.text(*section, "parallel") == "auto") return parallel;
+    fail(section->at, "parallel must be 'auto' or a map, but is " + section->describe());
+  }
+  const Record record(*section, fields, scope, "parallel");
+  if (record.flag("search")) record.refuse("search", "is not supported yet");
+  for (const char* key : {"memory", "servers"}) {
+    if (record.given(key) != nullptr) record.refuse(key, "is not supported yet");
+  }
+  if (const Tree* mesh = record.given("mesh")) {
+    parallel.mesh = {"", {}, read_axes(*mesh, scope, "parallel.mesh"), mesh->key_at.str()};
+    if (parallel.mesh->axes.empty()) record.refuse("mesh", "needs at least one axis");
+  }
+  for (const Tree& entry : record.entries_of("meshes")) {
+    parallel.meshes.push_back(read_named_mesh(entry, scope));
+  }
+  parallel.data = mention(record, "data");
+  for (const Tree& entry : record.entries_of("shard")) {
+    parallel.shard.push_back(
+        {entry.key, read_pin(entry, scope, fmt::format("'{}' in parallel.shard", entry.key))});
+  }
+  for (const Tree& entry : record.entries_of("operands")) {
+    parallel.operands.push_back(read_operands(entry, scope));
+  }
+  for (const Tree& entry : record.entries_of("place")) {
+    parallel.place.push_back({{entry.key, entry.key_at.str()},
+                              scope.text(entry, fmt::format("'{}' in parallel.place", entry.key))});
+  }
+  if (const Tree* zero = record.given("zero")) parallel.zero = read_zero(*zero, scope);
+  if (const Tree* pipeline = record.given("pipeline")) {
+    parallel.pipeline = read_pipeline(*pipeline, scope, parallel);
+  }
+  parallel.micro_batches = static_cast<int>(record.integer("micro_batches"));
+  parallel.recompute = mentions(record, "recompute");
+  read_gradient_scale(record, parallel);
+  if (const Tree* gradients = record.given("gradients"))
+    read_gradients(*gradients, scope, parallel);
+  parallel.traffic.ranks_per_node = static_cast<int>(record.integer("ranks_per_node"));
+  if (const Tree* passes = record.given("passes")) parallel.passes = read_passes(*passes, scope);
+  return parallel;
+}
+
+}  // namespace weft::deck
+
+namespace weft {
+
+std::string to_yaml(const ParallelSettings& parallel) {
+  using deck::Tree;
+  Tree section = Tree::of(Tree::Kind::map);
+  deck::write_layouts(parallel, section);
+  deck::write_execution(parallel, section);
+  Tree root = Tree::of(Tree::Kind::map);
+  root.set("parallel", section.items.empty() ? Tree::scalar("auto") : section);
+  return deck::write_yaml(root);
+}
+
+}  // namespace weft

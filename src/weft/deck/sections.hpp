@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/deck/deck.hpp"
+#include "weft/deck/record.hpp"
+
+// The readers of a deck's sections. Each takes null for a section that is absent.
+
+namespace weft::deck {
+
+std::vector<InputSpec> read_inputs(const Tree* section, const Scope& scope);
+DataSettings read_data(const Tree* section, const Scope& scope,
+                       const std::vector<InputSpec>& inputs);
+TrainSettings read_train(const Tree* section, const Scope& scope);
+ParallelSettings read_parallel(const Tree* section, const Scope& scope);
+
+// Checks the names in `train` against the model.
+void check_train(const Tree& section, const Deck& deck, const Graph& graph);
+// `deck` has all its other sections. The directory stays empty unless the section gives one.
+OutputSettings read_output(const Tree* section, const Scope& scope, const Deck& deck,
+                           const Graph& graph);
+
+// A layout, or {mesh, layout}.
+Pin read_pin(const Tree& tree, const Scope& scope, const std::string& what);
+
+}  // namespace weft::deck

@@ -1,0 +1,223 @@
+#include "weft/nn/training.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "weft/autodiff/gradients.hpp"
+#include "weft/base/error.hpp"
+#include "weft/base/names.hpp"
+#include "weft/ir/op.hpp"
+#include "weft/ops/emit.hpp"
+
+namespace weft::nn {
+namespace {
+
+using Kind = OptimizerSettings::Kind;
+
+// The scalar inputs. What depends on the step is worked out on the host, in f64.
+constexpr const char* kRate = ":lr";
+constexpr const char* kStepSize = ":step_size";  // the rate with Adam's or Adagrad's corrections
+constexpr const char* kEpsilon = ":eps";         // times the root of Adam's second correction
+
+constexpr Builder::Context kShared{.role = Role::update};
+
+Builder::Context context_of(const Graph& graph, ValueId parameter) {
+  return {Role::update, graph.producer(parameter).layer, graph.values[parameter].producer};
+}
+
+// Emits the updates of parameters. All arithmetic on scalars is done once, in the constructor.
+class Updater {
+ public:
+  Updater(const OptimizerSettings& settings, const std::vector<Trainable>& parameters, Val loss,
+          Val norm)
+      : builder_(*loss.builder), settings_(settings) {
+    builder_.context = kShared;
+    const Val finite_norm = ops::apply(Fn::finite, {norm});
+    finite_ = finite_norm * ops::apply(Fn::finite, {loss});
+    if (settings.clip_norm > 0) {
+      const Val limit = ops::scalar(norm, settings.clip_norm);
+      gain_ = limit / ops::apply(Fn::maximum, {norm + 1e-6, limit});
+    }
+    if (is_adam()) {
+      gain_ = gain_ ? gain_ * (1 - settings.beta1) : ops::scalar(norm, 1 - settings.beta1);
+    }
+    std::map<std::string, Val> inputs;
+    for (const StepScalar& scalar : step_scalars(settings, 1, 1)) {
+      inputs[scalar.name] = ops::input(builder_, scalar.name, {}, loss.dtype());
+    }
+    epsilon_ = inputs[kEpsilon];
+    const Val step = inputs[settings.kind == Kind::sgd ? kRate : kStepSize];
+    for (const Trainable& parameter : parameters) {
+      Rates& rates = rates_[{parameter.lr_scale, parameter.weight_decay}];
+      if (rates.step) continue;
+      rates.step = parameter.lr_scale == 1 ? step : step * parameter.lr_scale;
+      if (settings.kind == Kind::adamw && parameter.weight_decay != 0) {
+        rates.shrink = 1.0 - inputs[kRate] * (parameter.lr_scale * parameter.weight_decay);
+      }
+    }
+  }
+
+  void update(const Trainable& parameter, Val gradient) {
+    builder_.context = context_of(builder_.graph(), parameter.value);
+    const Val weight = builder_.val(parameter.value);
+    Val direction = gain_ ? gradient * gain_ : gradient;
+    if (settings_.kind != Kind::adamw && parameter.weight_decay != 0) {
+      direction =
+          direction + weight * (parameter.weight_decay * (is_adam() ? 1 - settings_.beta1 : 1));
+    }
+    if (is_adam()) {
+      direction = adam(parameter, direction);
+    } else if (settings_.kind == Kind::adagrad) {
+      direction = adagrad(parameter, direction);
+    } else if (settings_.momentum != 0) {
+      direction = momentum(parameter, direction);
+    }
+    const Rates& rates = rates_.at({parameter.lr_scale, parameter.weight_decay});
+    const Val change = direction * rates.step;
+    assign(weight, (rates.shrink ? weight * rates.shrink : weight) - change);
+  }
+
+  void assign(Val state, Val value) {
+    const Val gated = ops::apply(Fn::where, {finite_, value, state});
+    builder_.graph().updates.push_back({state.id, gated.id});
+  }
+
+ private:
+  struct Rates {
+    Val step;
+    Val shrink;  // AdamW's decay, or null
+  };
+
+  bool is_adam() const { return settings_.kind == Kind::adam || settings_.kind == Kind::adamw; }
+
+  Val state(const Trainable& parameter, const char* suffix, double initial = 0) {
+    const Type type = builder_.graph().type(parameter.value);
+    return ops::state(builder_, parameter.name + suffix, ops::StateKind::optimizer, type.shape,
+                      type.dtype, {.value = initial});
+  }
+
+  Val momentum(const Trainable& parameter, Val gradient) {
+    const Val buffer = state(parameter, ":momentum_buffer");
+    const Val velocity = buffer * settings_.momentum + gradient;
+    assign(buffer, velocity);
+    return settings_.nesterov ? velocity * settings_.momentum + gradient : velocity;
+  }
+
+  // `share` is the gradient times 1 - beta1.
+  Val adam(const Trainable& parameter, Val share) {
+    const Val exp_avg = state(parameter, ":exp_avg");
+    const Val exp_avg_sq = state(parameter, ":exp_avg_sq");
+    const Val first = exp_avg * settings_.beta1 + share;
+    const Val square = share * share * ((1 - settings_.beta2) / std::pow(1 - settings_.beta1, 2));
+    const Val second = exp_avg_sq * settings_.beta2 + square;
+    assign(exp_avg, first);
+    assign(exp_avg_sq, second);
+    return first / (ops::apply(Fn::sqrt, {second}) + epsilon_);
+  }
+
+  Val adagrad(const Trainable& parameter, Val gradient) {
+    const Val sum = state(parameter, ":sum", settings_.initial_accumulator);
+    const Val grown = sum + gradient * gradient;
+    assign(sum, grown);
+    return gradient / (ops::apply(Fn::sqrt, {grown}) + settings_.eps);
+  }
+
+  Builder& builder_;
+  const OptimizerSettings& settings_;
+  Val finite_;
+  Val gain_;  // of every gradient: the clip factor, and for Adam 1 - beta1; null for 1
+  Val epsilon_;
+  std::map<std::pair<double, double>, Rates> rates_;  // by lr_scale and weight_decay
+};
+
+[[noreturn]] void refuse_pattern(const ParamSettings& entry, const std::vector<Trainable>& all) {
+  std::vector<std::string> names(all.size());
+  std::transform(all.begin(), all.end(), names.begin(), [](const Trainable& p) { return p.name; });
+  std::string hint = suggestion(entry.pattern, names);
+  for (const std::string& wider : {entry.pattern + ".**", "*" + entry.pattern}) {
+    if (std::any_of(names.begin(), names.end(), [&](auto& name) { return matches(wider, name); })) {
+      hint = fmt::format("; did you mean '{}'?", wider);
+    }
+  }
+  throw InputError(entry.where,
+                   fmt::format("'{}' in train.params matches no parameter{}", entry.pattern, hint));
+}
+
+}  // namespace
+
+std::vector<Trainable> trainable_parameters(const Graph& graph,
+                                            const OptimizerSettings& optimizer) {
+  std::vector<Trainable> all;
+  for (const Node& node : graph.nodes) {
+    if (is_state(node) && ops::state_kind(node) == ops::StateKind::parameter) {
+      all.push_back({node.outputs[0], node.attrs.text("name"), 1, optimizer.weight_decay});
+    }
+  }
+  std::map<ValueId, bool> frozen;
+  for (const ParamSettings& entry : optimizer.params) {
+    bool matched = false;
+    for (Trainable& parameter : all) {
+      if (!matches(entry.pattern, parameter.name)) continue;
+      matched = true;
+      parameter.lr_scale = entry.lr_scale.value_or(parameter.lr_scale);
+      parameter.weight_decay = entry.weight_decay.value_or(parameter.weight_decay);
+      if (entry.frozen) frozen[parameter.value] = *entry.frozen;
+    }
+    if (!matched) refuse_pattern(entry, all);
+  }
+  std::erase_if(all, [&](const Trainable& parameter) { return frozen[parameter.value]; });
+  return all;
+}
+
+void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_scale) {
+  Builder& builder = *loss.builder;
+  Graph& graph = builder.graph();
+  const Builder::Context before = builder.context;
+
+  std::vector<Trainable> parameters = trainable_parameters(graph, optimizer);
+  std::vector<Val> sources(parameters.size());
+  for (int i = 0; i < length(sources); ++i) sources[i] = builder.val(parameters[i].value);
+  std::vector<Val> grads = gradients(loss, sources, gradient_scale);
+  for (int i = 0; i < length(grads); ++i) {
+    if (!grads[i]) parameters[i].value = kNone;
+  }
+  std::erase_if(parameters, [](const Trainable& parameter) { return parameter.value == kNone; });
+  std::erase_if(grads, [](Val grad) { return !grad; });
+
+  Val squares;
+  for (int i = 0; i < length(grads); ++i) {
+    builder.name(grads[i], parameters[i].name + ":grad");
+    builder.context = context_of(graph, parameters[i].value);
+    Val square = grads[i] * grads[i];
+    if (square.ndim() > 0) square = ops::sum(square, ops::all_dims(square));
+    squares = squares ? squares + square : square;
+  }
+  builder.context = kShared;
+  const Val norm = squares ? ops::apply(Fn::sqrt, {squares}) : ops::scalar(loss, 0);
+  builder.name(norm, ":grad_norm");
+
+  Updater updater(optimizer, parameters, loss, norm);
+  for (const Update& update : std::exchange(graph.updates, {})) {
+    const Node& node = graph.producer(update.value);
+    builder.context = {Role::update, node.layer, node.origin};
+    updater.assign(builder.val(update.state), builder.val(update.value));
+  }
+  for (int i = 0; i < length(grads); ++i) updater.update(parameters[i], grads[i]);
+  builder.context = before;
+}
+
+std::vector<StepScalar> step_scalars(const OptimizerSettings& optimizer, double lr, Index step) {
+  const auto t = static_cast<double>(step);
+  if (optimizer.kind == Kind::sgd) return {{kRate, lr}};
+  if (optimizer.kind == Kind::adagrad)
+    return {{kStepSize, lr / (1 + (t - 1) * optimizer.lr_decay)}};
+  const double root = std::sqrt(1 - std::pow(optimizer.beta2, t));
+  return {{kRate, lr},
+          {kStepSize, lr * root / (1 - std::pow(optimizer.beta1, t))},
+          {kEpsilon, optimizer.eps * root}};
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,155 @@
+// Layers that slide a window over the dims after [batch, channels].
+#include <fmt/core.h>
+
+#include "weft/base/error.hpp"
+#include "weft/nn/layer.hpp"
+
+namespace weft::nn {
+namespace {
+
+Val field_operand(const LayerCall& call) {
+  const Val x = call.real();
+  expect_dims(x, 3, 5, "[batch, channels] and 1 to 3 more dims");
+  return x;
+}
+
+// An attribute with an entry for each spatial dim, where a single number stands for all.
+Shape per_dim(const LayerCall& call, const char* key) {
+  const int dims = call.operands[0].ndim() - 2;
+  Shape entries = call.attrs.list(key);
+  if (entries.size() == 1) entries.resize(dims, Index{entries[0]});
+  if (length(entries) != dims) {
+    throw InputError(fmt::format("'{}' has {} entries, but shape {} has {} after the channels", key,
+                                 entries.size(), to_string(call.operands[0].shape()), dims));
+  }
+  return entries;
+}
+
+// Pools have no default stride in their table, because it is their kernel.
+ops::Windows windows_of(const LayerCall& call) {
+  const Shape kernel = per_dim(call, "kernel");
+  check_size(kernel);
+  return {kernel, call.attrs.has("stride") ? per_dim(call, "stride") : kernel,
+          per_dim(call, "padding"),
+          call.attrs.has("dilation") ? per_dim(call, "dilation") : Shape(kernel.size(), 1)};
+}
+
+// [outer, inner / groups, kernel...]
+Shape weight_shape(const LayerCall& call, Index outer, Index inner, const Shape& kernel) {
+  const Index groups = call.attrs.integer("groups");
+  if (outer % groups != 0 || inner % groups != 0) {
+    throw InputError(fmt::format("'groups' ({}) must divide its {} input and {} output channels",
+                                 groups, call.operands[0].extent(1),
+                                 call.attrs.integer("channels")));
+  }
+  Shape shape{outer, inner / groups};
+  shape.insert(shape.end(), kernel.begin(), kernel.end());
+  return shape;
+}
+
+Val add_bias(const LayerCall& call, Val y, ops::Init initial) {
+  if (!call.attrs.flag("bias")) return y;
+  return y + per_channel(call.parameter(".bias", {y.extent(1)}, initial), y.ndim());
+}
+
+Val conv(LayerCall& call) {
+  const Val x = field_operand(call);
+  const ops::Windows windows = windows_of(call);
+  const Shape shape =
+      weight_shape(call, call.attrs.integer("channels"), x.extent(1), windows.kernel);
+  const ops::Init initial = fan_in_uniform(shape);
+  return add_bias(call, ops::conv(x, call.weight(".weight", shape, initial), windows), initial);
+}
+
+// The shape of a field that has one window for each element of y, and `extra` elements to spare.
+Shape field_shape(Val y, Index channels, const ops::Windows& windows, const Shape& extra) {
+  Shape shape{y.extent(0), channels};
+  for (int d = 0; d < length(extra); ++d) {
+    check_size({y.extent(d + 2), windows.stride[d]});
+    const Index span = windows.dilation[d] * (windows.kernel[d] - 1) + 1;
+    shape.push_back((y.extent(d + 2) - 1) * windows.stride[d] + span - 2 * windows.padding[d] +
+                    extra[d]);
+    if (shape.back() < 1) {
+      throw InputError(fmt::format("'padding' {} leaves no output from shape {}",
+                                   to_string(windows.padding), to_string(y.shape())));
+    }
+  }
+  check_size(shape);
+  return shape;
+}
+
+Val conv_transpose(LayerCall& call) {
+  const Val x = field_operand(call);
+  const ops::Windows windows = windows_of(call);
+  const Shape extra = per_dim(call, "output_padding");
+  for (int d = 0; d < length(extra); ++d) {
+    if (extra[d] >= windows.stride[d]) {
+      throw InputError(fmt::format("'output_padding' {} must be less than 'stride' {}",
+                                   to_string(extra), to_string(windows.stride)));
+    }
+  }
+  const Index channels = call.attrs.integer("channels");
+  const Shape shape = weight_shape(call, x.extent(1), channels, windows.kernel);
+  const ops::Init initial = fan_in_uniform(shape);
+  const Val y = ops::conv_transpose(x, call.weight(".weight", shape, initial), windows,
+                                    field_shape(x, channels, windows, extra));
+  return add_bias(call, y, initial);
+}
+
+ops::Windows pool_windows(const LayerCall& call) {
+  ops::Windows windows = windows_of(call);
+  for (int d = 0; d < length(windows.kernel); ++d) {
+    if (windows.padding[d] > windows.kernel[d] / 2) {
+      throw InputError(fmt::format("'padding' {} must be at most half of 'kernel' {}",
+                                   to_string(windows.padding), to_string(windows.kernel)));
+    }
+  }
+  return windows;
+}
+
+Val max_pool(LayerCall& call) {
+  const Val x = field_operand(call);
+  return ops::max_pool(x, pool_windows(call));
+}
+
+Val avg_pool(LayerCall& call) {
+  const Val x = field_operand(call);
+  const ops::Windows windows = pool_windows(call);
+  return ops::sum_pool(x, windows) / static_cast<double>(volume(windows.kernel));
+}
+
+Val upsample(LayerCall& call) {
+  const Val x = field_operand(call);
+  const Shape scale = per_dim(call, "scale");
+  const Shape zeros(scale.size(), 0);
+  const ops::Windows windows{scale, scale, zeros, Shape(scale.size(), 1)};
+  return ops::sum_pool_transpose(x, windows, field_shape(x, x.extent(1), windows, zeros));
+}
+
+}  // namespace
+
+LayerTable window_layers() {
+  using namespace field;
+  const Field kernel = integers("kernel", kCount).required();
+  const Field padding = integers("padding", kCountOrZero).or_else(Shape{0});
+  const Fields pool{kernel, integers("stride", kCount), padding};
+  const Fields convolution{integer("channels", kCount).required(),
+                           kernel,
+                           integers("stride", kCount).or_else(Shape{1}),
+                           padding,
+                           integers("dilation", kCount).or_else(Shape{1}),
+                           integer("groups", kCount).or_else(Index{1}),
+                           flag("bias", true),
+                           text("tie"),
+                           nested("init")};
+  return {
+      {"conv", conv, convolution},
+      {"conv_transpose", conv_transpose,
+       convolution + Fields{integers("output_padding", kCountOrZero).or_else(Shape{0})}},
+      {"max_pool", max_pool, pool},
+      {"avg_pool", avg_pool, pool},
+      {"upsample", upsample, {integers("scale", kCount).required(), choice("mode", {"nearest"})}},
+  };
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,5 @@
+# The hidden layer is split over all ranks. One pin is enough.
+parallel:
+  mesh: {mp: rest}
+  shard:
+    up.weight: [mp]

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "weft/ir/call.hpp"
+
+// A map is run by an interpreter whose every instruction works on a block of elements, small
+// enough that all registers stay in the first-level cache. The map's dims are merged into as few
+// loops as possible. A block spans the last two: some whole rows, or a piece of one.
+
+namespace weft::kernels {
+
+constexpr int kMaxMapTensors = 64;
+constexpr int kMaxMapRegisters = 160;
+// Elements that an instruction may write past the end of a register.
+constexpr int kRegisterSlack = 16;
+
+// The ways in which a value varies within a block. A register holds no more than that: one
+// element, one for each row, one for each column, or all.
+using Form = std::uint8_t;
+constexpr Form kByRow = 1;
+constexpr Form kByColumn = 2;
+
+struct MapInstruction {
+  enum class Kind : std::uint8_t {
+    load,     // converts from `tensor`, or points the register at it if it may be read in place
+    compute,  // `fn`; writes straight to `tensor`, if it has one
+    expand,   // repeats a value to fill a larger form
+    store,    // converts to `tensor`
+    reduce,   // adds to the accumulators of `tensor`; the result register is scratch
+  };
+
+  Kind kind = Kind::compute;
+  Fn fn = Fn::copy;
+  Form form = 0;
+  // Of the first two arguments. Only the arguments of an expansion, and single elements as those
+  // of a binary function, differ from `form`.
+  Form arg_forms[2] = {};
+  bool verbatim = false;  // a load or store of integers that are not converted
+  int result = -1;
+  int args[3] = {-1, -1, -1};
+  int tensor = -1;  // inputs come first, then outputs
+  double value = 0;
+};
+
+struct MapTensor {
+  DType dtype = DType::f32;
+  Index strides[kMaxDims] = {};  // along each loop
+  // Of a reduced output: its f64 accumulators in the workspace. Each part has `volume` of them.
+  Combiner combiner = Combiner::sum;
+  Index accumulators = -1;
+  Index volume = 0;
+};
+
+// The order of the blocks, and their division into tasks. It does not depend on the number of
+// threads, and so neither does any sum.
+struct MapGrid {
+  int depth = 0;
+  Index extents[kMaxDims] = {};
+  Index steps[kMaxDims] = {};  // a block's extents
+  // When this loop advances, instructions before this one still have their values.
+  int resume[kMaxDims] = {};
+  int instructions = 0;
+  Index register_stride = 0;
+
+  // Blocks come in groups that share no accumulators. A task is some whole groups, or one of the
+  // `parts` of a group, which have accumulators of their own.
+  Index blocks = 0;
+  Index group_blocks = 1;
+  Index parts = 1;
+  Index task_blocks = 1;
+  Index tasks = 0;
+};
+
+// What suits the device, in elements.
+struct MapLimits {
+  Index block;
+  Index scratch;  // for all registers
+  Index task;
+  Index parts;
+};
+
+struct MapPlan {
+  // An input that is read after an output is written. If the two share their memory at a launch,
+  // the input must not be read in place.
+  struct Hazard {
+    int input;
+    int output;
+  };
+
+  MapGrid grid;
+  std::vector<MapTensor> tensors;
+  std::vector<MapInstruction> instructions;
+  std::uint64_t in_place = 0;  // a bit for each input whose blocks look like registers
+  std::vector<Hazard> hazards;
+  int registers = 0;
+  Index accumulators = 0;
+};
+
+// The type of a map's arithmetic.
+DType arithmetic_of(const Call& call);
+
+// The register of the program that an output is a copy of, through any steps that copy.
+int origin_of(const Call& call, int source);
+
+MapPlan plan_map(const Call& call, const MapLimits& limits);
+
+// Fills in the instructions, and what follows from them, of a plan that has its tensors and the
+// extents and steps of its grid.
+void write_instructions(const Call& call, MapPlan& plan);
+
+// Whether an output is an input's integers, which the arithmetic type might round.
+bool is_verbatim(const Call& call, int output);
+
+}  // namespace weft::kernels

@@ -167,25 +167,45 @@ TEST_P(Convolution, DoesNotDependOnTheSizeOfSlabs) {
   }
 }
 
+Windows unsplit(const Shape& field, const Shape& kernel, const Shape& stride, const Shape& padding,
+                const Shape& dilation) {
+  Shape result = field;
+  for (int i = 0; i < length(field); ++i) {
+    result[i] = (field[i] + 2 * padding[i] - (kernel[i] - 1) * dilation[i] - 1) / stride[i] + 1;
+  }
+  return {kernel, stride, padding, dilation, Box::whole(field), Box::whole(result), 2};
+}
+
+Windows square(Index side, Index kernel, Index stride, Index padding) {
+  return unsplit({side, side}, {kernel, kernel}, {stride, stride}, {padding, padding}, {1, 1});
+}
+
 TEST_P(Convolution, MatchesPlainLoopsOnCommonLayers) {
-  const auto layer = [](Index side, Index kernel, Index stride, Index padding) {
-    const Index result = (side + 2 * padding - kernel) / stride + 1;
-    return Windows{{kernel, kernel},
-                   {stride, stride},
-                   {padding, padding},
-                   {1, 1},
-                   Box::whole({side, side}),
-                   Box::whole({result, result}),
-                   2};
-  };
-  check_passes(layer(28, 3, 1, 1), {1, 1, 32});
-  check_passes(layer(14, 3, 1, 1), {1, 32, 64});
-  check_passes(layer(32, 7, 2, 3), {1, 3, 16});
-  check_passes(layer(16, 3, 2, 1), {1, 32, 32});
-  check_passes(layer(16, 1, 2, 0), {1, 32, 64});
-  check_passes(layer(32, 2, 2, 0), {1, 16, 32});
-  check_passes(layer(30, 3, 1, 1), {48, 1, 1});
-  check_passes(layer(2, 3, 1, 1), {1, 64, 64});
+  check_passes(square(28, 3, 1, 1), {1, 1, 32});
+  check_passes(square(14, 3, 1, 1), {1, 32, 64});
+  check_passes(square(32, 7, 2, 3), {1, 3, 16});
+  check_passes(square(16, 3, 2, 1), {1, 32, 32});
+  check_passes(square(16, 1, 2, 0), {1, 32, 64});
+  check_passes(square(32, 2, 2, 0), {1, 16, 32});
+  check_passes(square(30, 3, 1, 1), {48, 1, 1});
+  check_passes(square(2, 3, 1, 1), {1, 64, 64});
+}
+
+TEST_P(Convolution, IsRightWhereTheFirstChoiceOfOneDnnIsNot) {
+  check_passes(unsplit({11, 34}, {2, 3}, {1, 1}, {0, 0}, {3, 1}), {2, 4, 5});
+  check_passes(unsplit({3, 1, 2}, {3, 1, 1}, {2, 1, 1}, {1, 0, 0}, {1, 1, 1}), {1, 5, 1});
+  check_passes(unsplit({148}, {1}, {1}, {0}, {1}), {1, 16, 67});
+  check_passes(unsplit({8, 23}, {1, 1}, {2, 1}, {0, 0}, {1, 1}), {1, 2, 20});
+  check_passes(unsplit({14, 21}, {1, 1}, {2, 1}, {0, 0}, {1, 1}), {1, 1, 16});
+}
+
+TEST_P(Convolution, IsRightOnSeveralThreads) {
+  set_backend_threads(3);
+  for (int trial = 0; trial < 12 && !HasFailure(); ++trial) {
+    const Windows windows = draw_windows(trial);
+    check_passes(windows, draw_channels());
+  }
+  set_backend_threads(cpu::worker_count());
 }
 
 TEST_P(Convolution, KeepsItsWorkspaceFarBelowALargeField) {

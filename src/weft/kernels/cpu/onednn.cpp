@@ -1,4 +1,4 @@
-// The only file that includes oneDNN. What differs between versions 2 and 3 is in `describe`.
+// The library's only use of oneDNN. What differs between versions 2 and 3 is in `describe`.
 
 #include "weft/kernels/cpu/onednn.hpp"
 
@@ -161,8 +161,29 @@ Layout channels_last(const Shape& shape, dnnl::memory::data_type type) {
   return {shape, type, kTags.at(shape.size() - 3)};
 }
 
-bool acceptable(const dnnl::primitive_desc_base& description, Implementations allowed) {
+// Where the tests in tests/cpu, run with many seeds, have shown an implementation of oneDNN 2.6 to
+// be wrong. Each rule is wider than the failures that were seen, and holds for every version.
+bool is_faulty(std::string_view name, const Convolution& conv) {
+  if (!name.starts_with("jit")) return false;
+  // With a partial block of channels, these overrun their scratchpad or read past a tensor.
+  if (name.find("1x1") != std::string_view::npos) {
+    return conv.field_channels / conv.groups % 16 != 0 ||
+           conv.result_channels / conv.groups % 16 != 0;
+  }
+  if (conv.operands != DType::bf16 || conv.pass != Pass::grad_weight) return false;
+  // These give wrong sums.
+  const WindowDim& depth = conv.geometry.dims[0];
+  const auto dilated = [](const WindowDim& dim) { return dim.span() > dim.kernel; };
+  return std::ranges::any_of(conv.geometry.dims, dilated) ||
+         (depth.stride > 1 && (depth.before > 0 || depth.after() > 0));
+}
+
+// Moves on to the best implementation that is not faulty, and says if there is one to use.
+bool choose(dnnl::primitive_desc& description, const Convolution& conv, Implementations allowed) {
   if (!description) return false;
+  while (is_faulty(description.impl_info_str(), conv)) {
+    if (!description.next_impl()) return false;
+  }
   const std::string_view name = description.impl_info_str();
   const bool indirect = name.starts_with("ref") || name.starts_with("gemm") ||
                         name.find(":gemm") != std::string_view::npos;
@@ -222,9 +243,9 @@ std::unique_ptr<Kernel> make_onednn_convolution(const Convolution& conv, Impleme
   if (!forward) return nullptr;
 
   // The weight, in the blocked order that the primitive asks for, is first in the workspace.
-  const auto reading_weight = [&](const auto& description, const Argument& source,
+  const auto reading_weight = [&](auto description, const Argument& source,
                                   const Argument& target) -> std::unique_ptr<Kernel> {
-    if (!acceptable(description, allowed)) return nullptr;
+    if (!choose(description, conv, allowed)) return nullptr;
     const Layout blocked = description.weights_desc();
     auto kernel = std::make_unique<Sequence>(blocked.get_size());
     kernel->add_reorder(plain, input(1), blocked, kWorkspace);
@@ -241,9 +262,9 @@ std::unique_ptr<Kernel> make_onednn_convolution(const Convolution& conv, Impleme
                           {DNNL_ARG_DIFF_DST, result, input(0)},
                           {DNNL_ARG_DIFF_SRC, field, kOutput});
   }
-  const auto description = with_windows(describe<dnnl::convolution_backward_weights>(forward),
-                                        kDirect, field, weight, result);
-  if (!acceptable(description, allowed)) return nullptr;
+  auto description = with_windows(describe<dnnl::convolution_backward_weights>(forward), kDirect,
+                                  field, weight, result);
+  if (!choose(description, conv, allowed)) return nullptr;
   const Layout blocked = description.diff_weights_desc();
   auto kernel = std::make_unique<Sequence>(blocked.get_size());
   kernel->add(description, {{DNNL_ARG_SRC, field, input(0)},

@@ -1,0 +1,2 @@
+add_executable(weft-limit limit.cpp)
+target_link_libraries(weft-limit PRIVATE weft_kernels Weft::dnnl)

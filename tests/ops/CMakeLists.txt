@@ -1,0 +1,1 @@
+weft_test(ops LINKS weft_kernels weft_autodiff)

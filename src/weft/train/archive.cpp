@@ -144,7 +144,7 @@ std::string Archive::save(const Session& session, io::Metadata metadata) {
   const std::string file = directory_.checkpoint(metadata.step);
   metadata.best = best_;
   on_root([&] {
-    check_claim();
+    claim_->confirm();
     fs::create_directories(directory_.checkpoint_folder());
   });
   save_state(world_, file, metadata, session);
@@ -164,7 +164,7 @@ void Archive::save_if_best(const Session& session, io::Metadata metadata,
   }
   watchdog_.enter("saving the best checkpoint", Watchdog::Work::collective);
   metadata.best = best_ = {layer, value, metadata.step};
-  on_root([&] { check_claim(); });
+  on_root([&] { claim_->confirm(); });
   save_state(world_, directory_.best(), metadata, session);
   console_.say(fmt::format("saved {}, the best {} so far", directory_.best().string(), layer));
 }

@@ -87,6 +87,11 @@ void Claim::check() const {
   if (lost_) throw Error("another job has taken over " + owner_file_.parent_path().string());
 }
 
+void Claim::confirm() {
+  renew();
+  check();
+}
+
 // False where the file system has no locks.
 bool Claim::take_lock() const {
   const Stopwatch waited;

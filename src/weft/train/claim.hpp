@@ -25,6 +25,8 @@ class Claim {
 
   // Throws if this job stood still for so long that another has taken over.
   void check() const;
+  // The same, but looks now instead of trusting the last heartbeat.
+  void confirm();
 
  private:
   bool take_lock() const;

@@ -8,7 +8,7 @@ weft_library(sharding USES ir)
 weft_library(partition USES sharding ops)
 weft_library(passes USES partition)
 weft_library(deck USES nn sharding LINKS yaml-cpp::yaml-cpp)
-weft_library(compile USES deck passes LINKS nlohmann_json::nlohmann_json)
+weft_library(compile USES deck passes LINKS nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 
 weft_library(kernels USES ops LINKS Kokkos::kokkos Weft::dnnl)
 weft_library(comm USES base)

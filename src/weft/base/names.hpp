@@ -31,6 +31,8 @@ std::string join(const Items& items, Describe describe, std::string_view separat
   return text;
 }
 
+inline const char* plural(std::int64_t count) { return count == 1 ? "" : "s"; }
+
 std::string format_bytes(std::int64_t bytes);  // "1.5 MiB"
 
 }  // namespace weft

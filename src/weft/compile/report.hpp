@@ -18,6 +18,6 @@ struct ReportOptions {
 std::string plan_report(const Deck& deck, const OpTable& ops, const ReportOptions& options);
 
 // The `parallel` section that runs on this many ranks, as a deck file.
-std::string plan_yaml(const Deck& deck, int ranks);
+std::string plan_yaml(const Deck& deck, const OpTable& ops, int ranks);
 
 }  // namespace weft

@@ -37,7 +37,7 @@ std::vector<std::string> labels(const Graph& graph) {
     if (label[entry.value].empty()) label[entry.value] = entry.name;
   }
   for (ValueId v = 0; v < length(label); ++v) {
-    if (!label[v].empty()) continue;
+    if (!label[v].empty() || graph.values[v].producer == kNone) continue;
     const int layer = graph.producer(v).layer;
     label[v] = fmt::format("{}%{}", layer == kNone ? "" : graph.layers[layer].name, v);
   }

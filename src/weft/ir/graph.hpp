@@ -57,6 +57,7 @@ struct Node {
   int mesh = kNone;   // set by placement
   int stage = kNone;  // of the pipeline; set by placement
   int micro_batch = kNone;
+  bool recomputed = false;  // repeats its origin in the backward pass
 };
 
 // A layout that the user asked for.

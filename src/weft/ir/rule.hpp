@@ -40,6 +40,8 @@ struct Rule {
   int refuge = -1;
   // A factor that micro-batches may split but ranks may not.
   int only_in_time = -1;
+  // A factor whose split changes the result, and which therefore always follows the data axis.
+  int only_by_data = -1;
 
   DimRule add_factor(Index size);
   // The dims of an input or, counting on, of an output.

@@ -59,7 +59,7 @@ OpDef shard_sum_op() {
           .rule =
               [](const Signature& op) {
                 Rule rule = broadcast_rule(op);
-                if (op.attrs.flag("across_ranks")) rule.only_in_time = 0;
+                (op.attrs.flag("across_ranks") ? rule.only_in_time : rule.only_by_data) = 0;
                 return rule;
               },
           .derivative =

@@ -1,0 +1,148 @@
+#include "weft/compile/compiler.hpp"
+
+#include <fmt/core.h>
+
+#include "weft/base/error.hpp"
+#include "weft/base/names.hpp"
+#include "weft/deck/deck.hpp"
+#include "weft/ir/op.hpp"
+#include "weft/partition/micro_batches.hpp"
+#include "weft/partition/project.hpp"
+#include "weft/partition/schedule.hpp"
+#include "weft/partition/verify.hpp"
+#include "weft/passes/fusion.hpp"
+#include "weft/passes/precision.hpp"
+#include "weft/passes/recompute.hpp"
+#include "weft/sharding/pins.hpp"
+#include "weft/sharding/placement.hpp"
+
+namespace weft {
+namespace {
+
+ValueId find_value(const Graph& graph, const std::string& name) {
+  const ValueId value = graph.find(name);
+  if (value != kNone) return value;
+  throw InputError(
+      fmt::format("the model has no value '{}'{}", name, suggestion(name, graph.all_names())));
+}
+
+int axis_size(const Topology& topology, const std::string& name) {
+  for (const Mesh& mesh : topology.meshes) {
+    if (const int axis = mesh.find_axis(name); axis >= 0) return mesh.axes()[axis].size;
+  }
+  return 1;
+}
+
+}  // namespace
+
+Compiler::Compiler(const Deck& deck, const OpTable& ops, int ranks)
+    : deck_(deck), ops_(ops), settings_(deck.parallel) {
+  if (!settings_.mesh && settings_.meshes.empty()) {
+    if (settings_.data.text.empty()) settings_.data = {"dp", settings_.where};
+    settings_.mesh = {.axes = {{settings_.data.text, MeshSpec::kRest}}, .where = settings_.where};
+    notes_.emplace_back(
+        "parallel: auto means data parallel, as there is no search for a layout yet");
+  }
+  if (settings_.zero.stage > 0 && settings_.zero.axis.text.empty()) {
+    if (settings_.data.text.empty())
+      throw InputError(settings_.where, "`zero` needs an axis, or `data`");
+    settings_.zero.axis = settings_.data;
+  }
+  topology_ = make_topology(settings_, ranks);
+  if (!topology_.devices.empty()) {
+    PipelineSpec& pipeline = *settings_.pipeline;
+    const int stages = stage_count(pipeline, topology_);
+    if (pipeline.cuts.empty()) {
+      pipeline.cuts =
+          balanced_cuts(build_model(deck, deck.data.batch, true, ops), stages, pipeline.where);
+    }
+  }
+  describe();
+}
+
+void Compiler::describe() {
+  if (topology_.main != kNone) {
+    const std::string& data = settings_.data.text;
+    notes_.push_back(fmt::format("mesh: {}{}", to_string(topology_.meshes[topology_.main]),
+                                 data.empty() ? "" : ", batch split on " + data));
+  }
+  for (const MeshSpec& spec : settings_.meshes) {
+    const Mesh& mesh = topology_.meshes[topology_.find(spec.name, spec.where)];
+    notes_.push_back(fmt::format("mesh {}: {} on ranks {}", mesh.name(), to_string(mesh),
+                                 format_ranks(mesh.ranks())));
+  }
+  if (settings_.pipeline && !settings_.pipeline->cuts.empty()) {
+    const std::vector<Mention>& cuts = settings_.pipeline->cuts;
+    notes_.push_back(fmt::format("pipeline: {} stages, cut at {}", cuts.size() + 1,
+                                 join(cuts, [](const Mention& cut) { return cut.text; })));
+  } else if (!topology_.devices.empty()) {
+    notes_.emplace_back("pipeline has no effect: it has one stage");
+  }
+  if (settings_.micro_batches > deck_.data.batch) {
+    notes_.push_back(fmt::format("micro_batches: a batch of {0} makes only {0}", deck_.data.batch));
+  }
+  if (settings_.zero.stage > 0 && axis_size(topology_, settings_.zero.axis.text) == 1) {
+    notes_.push_back(
+        fmt::format("zero has no effect: axis '{}' has one rank", settings_.zero.axis.text));
+  }
+}
+
+Graph Compiler::serial_graph(const Request& request) const {
+  Graph graph = build_model(deck_, request.batch, request.training, ops_);
+  insert_pins(graph, settings_, ops_);
+  if (request.training) {
+    const int copies = settings_.sum_gradients ? axis_size(topology_, settings_.data.text) : 1;
+    Builder builder(graph, ops_);
+    nn::add_training(builder.val(find_value(graph, deck_.train.loss)), deck_.train.optimizer,
+                     settings_.gradient_scale * copies);
+  }
+  for (const std::string& name : request.outputs)
+    graph.outputs.push_back({name, find_value(graph, name)});
+  return graph;
+}
+
+Plan Compiler::plan(const Request& request) {
+  Graph graph = serial_graph(request);
+  recompute(graph, settings_.recompute);
+  place(graph, settings_, topology_);
+  if (std::min<Index>(settings_.micro_batches, request.batch) > 1) {
+    split_into_micro_batches(graph, request.batch, settings_, ops_);
+    schedule_pipeline(graph, settings_.pipeline.value_or(PipelineSpec{}).schedule);
+  }
+  Sharding sharding = complete(graph, settings_, topology_, state_);
+  state_.insert(sharding.state.begin(), sharding.state.end());
+  Plan plan =
+      distribute(std::move(graph), topology_, std::move(sharding), settings_, request.training);
+  verify_layouts(plan);
+  return plan;
+}
+
+RankProgram Compiler::program(const Plan& plan, int rank) const {
+  Program program = project(plan, rank);
+  if (deck_.train.precision == DType::bf16) use_bf16(program);
+  fuse(program, settings_.passes);
+  verify_program(program);
+  MemoryPlan memory = plan_memory(program, settings_.passes.in_place);
+  return {std::move(program), std::move(memory)};
+}
+
+void verify_all_ranks(const Plan& plan) {
+  std::vector<Trace> traces;
+  traces.reserve(plan.topology.ranks());
+  for (int rank = 0; rank < plan.topology.ranks(); ++rank)
+    traces.push_back(trace_of(project(plan, rank)));
+  verify_communication(traces);
+}
+
+Request main_request(const Deck& deck, const OpTable& ops) {
+  if (deck.train.present) return training_request(deck, deck.data.batch);
+  const Graph graph = build_model(deck, deck.data.batch, false, ops);
+  const std::vector<std::vector<NodeId>> readers = consumers(graph);
+  Request request{false, deck.data.batch};
+  for (const Layer& layer : graph.layers) {
+    if (readers[find_value(graph, layer.name)].empty()) request.outputs.push_back(layer.name);
+  }
+  return request;
+}
+
+}  // namespace weft

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "weft/partition/plan.hpp"
+#include "weft/partition/program.hpp"
+
+namespace weft {
+
+// One rank's part of a plan, in local shapes. A collective's sequence number is its step's index.
+Program project(const Plan& plan, int rank);
+
+}  // namespace weft

@@ -1,0 +1,148 @@
+#include "weft/runtime/executor.hpp"
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <map>
+#include <thread>
+
+#include "weft/kernels/device.hpp"
+
+namespace weft {
+namespace {
+
+using Kind = Instruction::Kind;
+
+std::string describe(const Program& program, const Instruction& instruction) {
+  const int subject =
+      (instruction.outputs.empty() ? instruction.inputs : instruction.outputs).front();
+  const std::string& name = program.tensors[subject].name;
+  const bool call = instruction.kind == Kind::call;
+  return fmt::format("{} {} of {}", to_string(instruction.role),
+                     call ? instruction.call.kernel : to_string(instruction.collective.kind),
+                     name.substr(0, name.find_first_of("'%", 1)));
+}
+
+}  // namespace
+
+Shard shard_of(const Port& port, const Program& program) {
+  const bool held = port.tensor != kNone;
+  return {port.name,
+          port.dtype,
+          port.global_shape,
+          held,
+          held ? program.tensors[port.tensor].spec.box()
+               : Box::whole(Shape(port.global_shape.size(), 0)),
+          port.replica,
+          port.replicas};
+}
+
+Executor::Executor(RankProgram compiled, std::uint64_t seed, Stress stress, Activity& activity)
+    : compiled_(std::move(compiled)), seed_(seed), stress_(stress), activity_(activity) {
+  Program& program = compiled_.program;
+  for (const auto& [state, value] : compiled_.memory.late_updates) {
+    program.main.push_back(program.copy(value, state));
+  }
+  for (const Instruction& instruction : program.startup) startup_.push_back(prepare(instruction));
+  for (const Instruction& instruction : program.main) main_.push_back(prepare(instruction));
+  for (const MemoryPlan::Release& release : compiled_.memory.releases) {
+    if (stress.poison && release.after >= 0) main_[release.after].releases.push_back(release);
+  }
+  for (const Port& port : program.inputs) inputs_.push_back(shard_of(port, program));
+  for (const Port& port : program.outputs) outputs_.push_back(shard_of(port, program));
+}
+
+Executor::Action Executor::prepare(const Instruction& instruction) {
+  Action action{&instruction};
+  if (instruction.kind != Kind::wait) action.description = describe(program(), instruction);
+  if (instruction.kind == Kind::call && !instruction.is("view") && !instruction.is("zero")) {
+    action.kernel = kernels::make_kernel(instruction.call);
+    workspace_bytes_ =
+        std::max(workspace_bytes_, static_cast<Index>(action.kernel->workspace_bytes()));
+  }
+  return action;
+}
+
+void Executor::connect(comm::Network& network) {
+  network_ = &network;
+  std::vector<Collective> collectives;
+  for (const Instruction& instruction : program().main) {
+    if (instruction.kind == Kind::start) collectives.push_back(instruction.collective);
+  }
+  transfers_ = network.prepare(collectives);
+  std::map<int, const Action*> starts;
+  for (Action& action : main_) {
+    const int sequence = action.instruction->collective.sequence;
+    if (action.instruction->kind == Kind::start) {
+      action.transfer = transfers_[starts.size()].get();
+      starts[sequence] = &action;
+    } else if (action.instruction->kind == Kind::wait) {
+      action.transfer = starts.at(sequence)->transfer;
+      action.description = starts.at(sequence)->description;
+    }
+  }
+}
+
+void Executor::bind(std::byte* scratch, const std::vector<void*>& state) {
+  scratch_ = scratch;
+  const auto address = [&](int tensor) -> void* {
+    if (tensor == kNone) return nullptr;
+    const MemoryPlan::Place& place = compiled_.memory.places[tensor];
+    return place.state == kNone ? scratch + place.offset : state[place.state];
+  };
+  for (std::vector<Action>* actions : {&startup_, &main_}) {
+    for (Action& action : *actions) {
+      action.inputs.clear();
+      action.outputs.clear();
+      for (const int t : action.instruction->inputs) action.inputs.push_back(address(t));
+      for (const int t : action.instruction->outputs) action.outputs.push_back(address(t));
+    }
+  }
+  for (std::size_t i = 0; i < inputs_.size(); ++i)
+    inputs_[i].data = address(program().inputs[i].tensor);
+  for (std::size_t i = 0; i < outputs_.size(); ++i)
+    outputs_[i].data = address(program().outputs[i].tensor);
+}
+
+void Executor::initialize_state() {
+  for (const Action& action : startup_) perform(action, 0);
+  activity_.operation.store(nullptr, std::memory_order_relaxed);
+}
+
+void Executor::run(std::uint64_t step) {
+  for (const Action& action : main_) perform(action, step);
+  activity_.operation.store(nullptr, std::memory_order_relaxed);
+}
+
+void Executor::perform(const Action& action, std::uint64_t step) {
+  activity_.beats.fetch_add(1, std::memory_order_relaxed);
+  activity_.operation.store(action.description.c_str(), std::memory_order_relaxed);
+  const Instruction& instruction = *action.instruction;
+  if (action.kernel) {
+    action.kernel->run(
+        {action.inputs, action.outputs, scratch_ + compiled_.memory.arena_bytes, seed_, step});
+    // MPI moves a message only while it is being called.
+    network_->progress();
+  } else if (instruction.is("zero")) {
+    for (std::size_t o = 0; o < action.outputs.size(); ++o) {
+      kernels::fill_bytes(action.outputs[o], 0, instruction.call.outputs[o].bytes());
+    }
+  } else if (instruction.kind == Kind::start) {
+    if (stress_.delay_microseconds > 0 &&
+        (instruction.collective.sequence + program().rank) % 3 == 0) {
+      std::this_thread::sleep_for(std::chrono::microseconds(stress_.delay_microseconds));
+    }
+    kernels::fence();
+    action.transfer->start(action.inputs.empty() ? nullptr : action.inputs[0],
+                           action.outputs.empty() ? nullptr : action.outputs[0]);
+  } else if (instruction.kind == Kind::wait) {
+    activity_.waiting.store(true, std::memory_order_relaxed);
+    action.transfer->wait();
+    activity_.waiting.store(false, std::memory_order_relaxed);
+  }
+  for (const MemoryPlan::Release& release : action.releases) {
+    kernels::fill_bytes(scratch_ + release.offset, 0xff, release.bytes);
+  }
+}
+
+}  // namespace weft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,20 @@ void check_train(const Tree& section, const Deck& deck, const Graph& graph);
 // `deck` has all its other sections. The directory stays empty unless the section gives one.
 OutputSettings read_output(const Tree* section, const Scope& scope, const Deck& deck,
                            const Graph& graph);
+
+// In the order of PipelineSchedule.
+inline constexpr std::array kScheduleNames{"gpipe", "1f1b", "interleaved", "zero_bubble"};
+
+struct PassSwitch {
+  const char* key;
+  bool PassSwitches::* member;
+};
+
+inline constexpr std::array<PassSwitch, 4> kPassSwitches{
+    {{"fuse_update", &PassSwitches::fuse_update},
+     {"fuse_bias_activation", &PassSwitches::fuse_bias_activation},
+     {"fuse_batch_norm_activation", &PassSwitches::fuse_batch_norm_activation},
+     {"in_place", &PassSwitches::in_place}}};
 
 // A layout, or {mesh, layout}.
 Pin read_pin(const Tree& tree, const Scope& scope, const std::string& what);

@@ -168,7 +168,7 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
                                  integer("seed", nn::kNonNegative).or_else(Index{0}),
                                  choice("precision", {"f32", "bf16", "f64"}),
                                  integer("eval_every", kStepsOrZero).or_else(Index{0}),
-                                 number("clip_norm", nn::kPositive).or_else(0.0),
+                                 number("clip_norm", nn::kNonNegative).or_else(0.0),
                                  nested("optimizer"),
                                  nested("schedule"),
                                  nested("params"),

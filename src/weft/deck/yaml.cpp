@@ -18,6 +18,7 @@ namespace weft::deck {
 namespace {
 
 constexpr std::size_t kMaxValues = 200'000;
+constexpr std::size_t kMaxKeys = 10'000;  // of one map, which is searched in order
 constexpr std::size_t kMaxTextBytes = 8 * kMaxDeckBytes;
 
 void append_utf8(std::uint32_t code, std::string& out) {
@@ -116,7 +117,9 @@ class TreeBuilder : public YAML::EventHandler {
       fail(tree.at, fmt::format("this '{}' is not closed, or a comma is missing after it",
                                 tree.is_map() ? '{' : '['));
     }
-    fail(position(error.mark), "invalid YAML: " + error.msg);
+    fail(position(error.mark),
+         fmt::format("invalid YAML ({}); check the indentation here and the brackets before it",
+                     error.msg));
   }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -233,6 +236,9 @@ class TreeBuilder : public YAML::EventHandler {
     Open closed = std::move(open_.back());
     open_.pop_back();
     if (closed.lines.contains("<<")) merge(closed);
+    if (closed.lines.size() > kMaxKeys) {
+      fail(closed.tree.at, fmt::format("this map has more than {} keys", kMaxKeys));
+    }
     finish(std::move(closed.tree), closed.anchor, closed.mark);
   }
 

@@ -79,14 +79,20 @@ Shape field_shape(Val y, Index channels, const ops::Windows& windows, const Shap
 }
 
 Val conv_transpose(LayerCall& call) {
-  const Val x = field_operand(call);
+  Val x = field_operand(call);
   const ops::Windows windows = windows_of(call);
-  const Shape extra = per_dim(call, "output_padding");
+  Shape extra = per_dim(call, "output_padding");
   for (int d = 0; d < length(extra); ++d) {
-    if (extra[d] >= windows.stride[d]) {
-      throw InputError(fmt::format("'output_padding' {} must be less than 'stride' {}",
-                                   to_string(extra), to_string(windows.stride)));
+    if (extra[d] >= std::max(windows.stride[d], windows.dilation[d])) {
+      throw InputError(fmt::format(
+          "'output_padding' must be less than 'stride' or 'dilation', but is {}", extra[d]));
     }
+    // Each whole stride of it has room for another window, whose input is zero.
+    Shape zeros = x.shape();
+    zeros[d + 2] = extra[d] / windows.stride[d];
+    extra[d] %= windows.stride[d];
+    if (zeros[d + 2] > 0)
+      x = ops::concat({x, ops::constant(call.builder, 0, x.dtype(), zeros)}, d + 2);
   }
   const Index channels = call.attrs.integer("channels");
   const Shape shape = weight_shape(call, x.extent(1), channels, windows.kernel);

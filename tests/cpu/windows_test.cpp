@@ -258,7 +258,7 @@ class Pooling : public WindowTest {
   }
 
   Array draw_field(const Windows& windows) {
-    return random(windows.spec(windows.field, draw({1, 3, 16, 21, 32}), GetParam()));
+    return random(windows.spec(windows.field, draw({1, 3, 16, 32, 53}), GetParam()));
   }
 };
 WEFT_TEST_EACH_DTYPE(Pooling);

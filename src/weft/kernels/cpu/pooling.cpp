@@ -9,8 +9,8 @@
 namespace weft::kernels::cpu {
 namespace {
 
-// Runs of this many channels stay in registers while the taps of a position are walked.
-constexpr Index kRun = 16;
+// Up to this many channels stay in registers while the taps of a position are walked.
+constexpr Index kRun = 32;
 
 // A rule makes `count` channels of one output position, from element `out` of the output on.
 // each_tap(body) calls body(the first element in the input, place in the window).
@@ -115,7 +115,11 @@ class Pooling final : public Kernel {
       for (; first + kRun <= channels; first += kRun) {
         make(first, std::integral_constant<Index, kRun>());
       }
-      if (first < channels) make(first, channels % kRun);
+      if (first + kRun / 2 <= channels) {
+        make(first, std::integral_constant<Index, kRun / 2>());
+        first += kRun / 2;
+      }
+      if (first < channels) make(first, channels % (kRun / 2));
     });
   }
 

@@ -89,7 +89,8 @@ struct Dispatch {
       }
       const Deck deck = read(plan.deck);
       const std::string text = plan_report(deck, ops, plan.report);
-      if (!plan.save.empty() && !(std::ofstream(plan.save) << plan_yaml(deck, ranks)).flush()) {
+      if (!plan.save.empty() &&
+          !(std::ofstream(plan.save) << plan_yaml(deck, ops, ranks)).flush()) {
         throw Error("cannot write " + plan.save);
       }
       std::cout << text << (text.ends_with('\n') ? "" : "\n");

@@ -74,12 +74,7 @@ std::optional<Record> Evaluation::run(Index step) {
 
 Record evaluate_checkpoint(const std::string& source, const std::vector<std::string>& overrides,
                            const OpTable& ops, const comm::World& world, Console& console) {
-  std::string file;
-  read_together(world, [&] { file = find_checkpoint(source); });
-  // A running job may move latest.h5 on at any moment.
-  file = world.broadcast(std::filesystem::is_symlink(file) && world.is_root()
-                             ? std::filesystem::weakly_canonical(file).string()
-                             : file);
+  const std::string file = agree_on_checkpoint(world, source);
   const io::Metadata metadata = io::read_contents(world, file).metadata;
 
   Deck deck;

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "weft/base/error.hpp"
+#include "weft/comm/world.hpp"
 #include "weft/io/checkpoint.hpp"
 
 namespace weft::train {
@@ -20,6 +21,16 @@ constexpr std::string_view kStallPrefix = ".stall-";
 std::vector<fs::path> entries(const fs::path& folder) {
   if (!fs::is_directory(folder)) return {};
   return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+fs::path find_checkpoint(const std::string& source) {
+  if (!fs::exists(source)) throw InputError(source, "no such file or run directory");
+  if (!fs::is_directory(source)) return source;
+  const RunDirectory directory(source);
+  if (fs::exists(directory.latest())) return directory.latest();
+  const std::vector<fs::path> files = directory.checkpoints();
+  if (files.empty()) throw InputError(source, "this directory holds no checkpoint");
+  return files[0];
 }
 
 }  // namespace
@@ -76,14 +87,14 @@ std::vector<fs::path> RunDirectory::remove_leftovers() const {
   return unfinished;
 }
 
-std::string find_checkpoint(const std::string& source) {
-  if (!fs::exists(source)) throw InputError(source, "no such file or run directory");
-  if (!fs::is_directory(source)) return source;
-  const RunDirectory directory(source);
-  if (fs::exists(directory.latest())) return directory.latest();
-  const std::vector<fs::path> files = directory.checkpoints();
-  if (files.empty()) throw InputError(source, "this directory holds no checkpoint");
-  return files[0];
+std::string agree_on_checkpoint(const comm::World& world, const std::string& source) {
+  fs::path file;
+  world.together([&] {
+    if (!world.is_root()) return;
+    file = find_checkpoint(source);
+    if (fs::is_symlink(file)) file = file.parent_path() / fs::read_symlink(file);
+  });
+  return world.broadcast(file);
 }
 
 }  // namespace weft::train

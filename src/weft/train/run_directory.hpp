@@ -6,6 +6,10 @@
 
 #include "weft/base/shape.hpp"
 
+namespace weft::comm {
+class World;
+}
+
 namespace weft::train {
 
 // The names in a run directory, and its housekeeping. Nothing here communicates, and only the rank
@@ -34,7 +38,8 @@ class RunDirectory {
   std::filesystem::path path_;
 };
 
-// The file that RUN_DIR|CHECKPOINT stands for. Throws InputError if there is none.
-std::string find_checkpoint(const std::string& source);
+// Collective. The file that RUN_DIR|CHECKPOINT stands for, the same on all ranks even while a
+// running job moves latest.h5 on. Throws AgreedInputError if there is none.
+std::string agree_on_checkpoint(const comm::World& world, const std::string& source);
 
 }  // namespace weft::train

@@ -153,7 +153,8 @@ class Trainer {
     world_.together([&] {
       if (!world_.is_root()) return;
       replace_text(archive_.directory().path() / "deck.yaml", deck_.yaml);
-      replace_text(archive_.directory().path() / "plan.yaml", plan_yaml(deck_, world_.size()));
+      replace_text(archive_.directory().path() / "plan.yaml",
+                   plan_yaml(deck_, ops_, world_.size()));
     });
     const nn::ScheduleSettings& schedule = deck_.train.schedule;
     if (schedule.kind == nn::ScheduleSettings::Kind::cosine && schedule.length == 0 &&

@@ -1,2 +1,2 @@
-add_executable(bench_checkpoint main.cpp)
-target_link_libraries(bench_checkpoint PRIVATE weft_io)
+add_executable(weft-bench-checkpoint main.cpp)
+target_link_libraries(weft-bench-checkpoint PRIVATE weft_io)

@@ -1,6 +1,6 @@
 // Times a checkpoint against a plain synced write and read of as many bytes.
 //
-//   mpirun -n RANKS bench_checkpoint [DIRECTORY [MEGABYTES [REPEATS]]]
+//   mpirun -n RANKS weft-bench-checkpoint [DIRECTORY [MEGABYTES [REPEATS]]]
 //
 // The exit status is 1 if any layout takes more than twice the plain time.
 
@@ -92,7 +92,8 @@ Times checkpoint(const comm::World& world, const std::string& path, std::vector<
 
 int benchmark(const std::vector<std::string>& arguments) {
   const comm::World world(MPI_COMM_WORLD);
-  const std::string path = (arguments.size() > 1 ? arguments[1] : ".") + "/bench_checkpoint.h5";
+  const std::string path =
+      (arguments.size() > 1 ? arguments[1] : ".") + "/weft-bench-checkpoint.h5";
   const Index megabytes = arguments.size() > 2 ? std::stol(arguments[2]) : 1000;
   const int repeats = arguments.size() > 3 ? std::stoi(arguments[3]) : 5;
   if (megabytes < 1 || repeats < 1) throw InputError("MEGABYTES and REPEATS must be positive");

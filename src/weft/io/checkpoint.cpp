@@ -38,7 +38,7 @@ void reading(const comm::World& world, const std::function<void()>& work) {
 
 // `accept` sees the checksums of what was written, before the file gets its name.
 void write_file(const comm::World& world, const std::string& path, Contents contents,
-                const std::vector<Share>& shares,
+                const std::vector<Supply>& supplies,
                 const std::function<void(const Contents&)>& accept = {}) {
   std::vector<DatasetSpec> datasets;
   datasets.reserve(contents.tensors.size());
@@ -50,7 +50,7 @@ void write_file(const comm::World& world, const std::string& path, Contents cont
                      [&](SharedFile& file) {
                        // HDF5's structures go to disk before the values can fill it.
                        file.edit(store);
-                       const std::vector<std::uint64_t> sums = file.write(shares);
+                       const std::vector<std::uint64_t> sums = file.write(supplies);
                        for (std::size_t i = 0; i < sums.size(); ++i)
                          contents.tensors[i].checksum = sums[i];
                        if (accept) accept(contents);
@@ -58,21 +58,17 @@ void write_file(const comm::World& world, const std::string& path, Contents cont
                      });
 }
 
-Range part_of_rank(const comm::World& world, const Shape& shape) {
-  return even_part({0, volume(shape)}, world.size(), world.rank());
-}
-
 }  // namespace
 
 void write_checkpoint(const comm::World& world, const std::string& path, const Metadata& metadata,
                       const std::vector<TensorShard>& tensors, Copy to_host) {
   Contents contents{metadata};
-  std::vector<Share> shares;
+  std::vector<Supply> supplies;
   for (const TensorShard& shard : tensors) {
     contents.tensors.push_back({shard.name, shard.section, shard.dtype, shard.global_shape});
-    shares.push_back(share_of(length(shares), shard, to_host));
+    supplies.push_back(supply_of(shard, to_host));
   }
-  write_file(world, path, std::move(contents), shares);
+  write_file(world, path, std::move(contents), supplies);
 }
 
 Contents read_contents(const comm::World& world, const std::string& path) {
@@ -115,7 +111,8 @@ std::vector<std::string> damaged_tensors(const comm::World& world, const std::st
     tensors = file.contents().tensors;
     ShardReader reader;
     for (const StoredTensor& tensor : tensors) {
-      sums.push_back(reader.scan(*file.open(tensor), part_of_rank(world, tensor.shape)));
+      const Range part = even_part({0, volume(tensor.shape)}, world.size(), world.rank());
+      sums.push_back(reader.scan(*file.open(tensor), part));
     }
   });
   sum_checksums(world, sums);
@@ -130,18 +127,18 @@ void copy_checkpoint(const comm::World& world, const std::string& from, const st
                      const Metadata& metadata, const std::vector<StoredTensor>& tensors) {
   std::optional<StoredFile> source;
   Contents contents{metadata};
-  std::vector<Share> shares;
+  std::vector<Supply> supplies;
   reading(world, [&] {
     source.emplace(from);
     for (const StoredTensor& wanted : tensors) {
       const StoredTensor& tensor = source->find(wanted.section, wanted.name);
       const std::shared_ptr<const Array> array = source->open(tensor);
       contents.tensors.push_back(tensor);
-      shares.push_back({length(shares), Box::whole(tensor.shape), part_of_rank(world, tensor.shape),
-                        [array](const Piece& piece, void* out) { array->read(piece.box, out); }});
+      supplies.push_back({true, Box::whole(tensor.shape), world.rank(), world.size(),
+                          [array](const Piece& piece, void* out) { array->read(piece.box, out); }});
     }
   });
-  write_file(world, path, std::move(contents), shares, [&](const Contents& written) {
+  write_file(world, path, std::move(contents), supplies, [&](const Contents& written) {
     reading(world, [&] {
       for (const StoredTensor& tensor : written.tensors) source->verify(tensor, tensor.checksum);
     });

@@ -203,4 +203,15 @@ std::unique_ptr<Array> open_data_file(const SourceSpec& source) {
                  source.offset);
 }
 
+SourceSpec for_another_file(SourceSpec source, const std::string& file,
+                            const std::string& dataset) {
+  const auto opened = std::make_shared<InputFile>(file);
+  const bool keep = dataset.empty() && !source.dataset.empty() && h5::has_signature(*opened) &&
+                    h5::Reader(opened).has(source.dataset);
+  if (!keep) source.dataset = dataset;
+  source.file = file;
+  if (source.window > 0 && open_array(source)->shape().size() != 1) source.window = 0;
+  return source;
+}
+
 }  // namespace weft::io

@@ -22,7 +22,7 @@ struct Library {
   Library() {
     // Nothing here uses shared file pointers. For them, Open MPI would take file locks and a named
     // semaphore, which a killed job can leave held, and would overrun a buffer on a long path.
-    ::setenv("OMPI_MCA_sharedfp", "^sm,lockedfile,individual", 0);
+    ::setenv("OMPI_MCA_sharedfp", "individual", 0);
     H5open();
   }
 };

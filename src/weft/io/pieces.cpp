@@ -47,6 +47,14 @@ std::vector<Piece> cut_into_pieces(const Box& box, Index limit) {
   return cut_into_pieces(box, {0, box.volume()}, limit);
 }
 
+Box relative_to(Box part, const Box& box) {
+  for (int d = 0; d < length(part.ranges); ++d) {
+    part.ranges[d].lo -= box.ranges[d].lo;
+    part.ranges[d].hi -= box.ranges[d].lo;
+  }
+  return part;
+}
+
 Index run_length(const Box& box, const Shape& shape) {
   Index run = 1;
   for (int d = length(shape) - 1; d >= 0; --d) {

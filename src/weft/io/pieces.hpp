@@ -21,6 +21,9 @@ struct Piece {
 std::vector<Piece> cut_into_pieces(const Box& box, Range elements, Index limit);
 std::vector<Piece> cut_into_pieces(const Box& box, Index limit);
 
+// `part` in the coordinates of the box that holds it.
+Box relative_to(Box part, const Box& box);
+
 // How many consecutive elements of a box are also consecutive in the row-major tensor.
 Index run_length(const Box& box, const Shape& shape);
 // Calls `visit(index in the tensor, index in the box, count)` for each such run.

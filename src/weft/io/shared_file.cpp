@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "weft/comm/agreed_error.hpp"
+#include "weft/comm/communicator.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/io/file.hpp"
 #include "weft/io/hdf5.hpp"
@@ -16,8 +17,6 @@ namespace {
 using h5::check;
 using h5::Handle;
 
-// A replica is not given less than this to write.
-constexpr Index kLeastShareBytes = Index{64} << 10;
 // Bounds on the space that HDF5's own structures take.
 constexpr Index kFileOverhead = Index{16} << 10;
 constexpr Index kDatasetOverhead = 1024;
@@ -39,7 +38,14 @@ Handle create_file(const comm::World& world, const std::string& path) {
   check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
   // A buffered write would fail in a close, from which the library does not recover.
   check(H5Pset_sieve_buf_size(access, 0));
-  if (world.size() > 1) check(H5Pset_fapl_mpio(access, world.handle(), MPI_INFO_NULL));
+  if (world.size() > 1) {
+    check(H5Pset_fapl_mpio(access, world.handle(), MPI_INFO_NULL));
+    // The structures are written only by the rank that has claimed the space for them.
+    H5AC_cache_config_t cache{.version = H5AC__CURR_CACHE_CONFIG_VERSION};
+    check(H5Pget_mdc_config(access, &cache));
+    cache.metadata_write_strategy = H5AC_METADATA_WRITE_STRATEGY__PROCESS_0_ONLY;
+    check(H5Pset_mdc_config(access, &cache));
+  }
   return Handle(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
 }
 
@@ -54,21 +60,13 @@ void create_dataset(hid_t file, const DatasetSpec& spec) {
                                   h5::space_of(spec.shape), links, creation, H5P_DEFAULT));
 }
 
-// Without a piece, the rank only takes part in the collective call.
-void write_piece(hid_t dataset, DType dtype, const Piece* piece, const void* data,
-                 bool collective) {
+void write_piece(hid_t file, const DatasetSpec& spec, const Box& piece, const void* data) {
   const auto guard = h5::lock();
-  const Handle transfer(H5Pcreate(H5P_DATASET_XFER));
-  if (collective) check(H5Pset_dxpl_mpio(transfer, H5FD_MPIO_COLLECTIVE));
+  const Handle dataset(H5Dopen2(file, spec.path.c_str(), H5P_DEFAULT));
   const Handle space(H5Dget_space(dataset));
-  const Handle memory = h5::space_of({piece != nullptr ? piece->box.volume() : 1});
-  if (piece != nullptr) {
-    h5::select(space, piece->box);
-  } else {
-    check(H5Sselect_none(space));
-    check(H5Sselect_none(memory));
-  }
-  check(H5Dwrite(dataset, h5::type_of(dtype), memory, space, transfer, data));
+  h5::select(space, piece);
+  check(H5Dwrite(dataset, h5::type_of(spec.dtype), h5::space_of(piece.shape()), space, H5P_DEFAULT,
+                 data));
 }
 
 }  // namespace
@@ -79,7 +77,7 @@ struct SharedFile::Parts {
   const std::vector<DatasetSpec>& datasets;
   std::optional<PartialFile> partial;
   Handle file;
-  std::vector<std::byte> staging = std::vector<std::byte>(kPieceBytes);
+  Dealer dealer{world};
   Index unsynced = 0;
 
   void together(const std::function<void()>& work) const {
@@ -122,18 +120,12 @@ struct SharedFile::Parts {
   }
 };
 
-Share share_of(int dataset, const TensorShard& shard, Copy to_host) {
-  if (!shard.held || shard.box.empty()) return {.dataset = dataset};
-  const Index element_bytes = element_of(shard.dtype).bytes;
-  const Index count = shard.box.volume();
-  const Index writers =
-      std::clamp<Index>(count * element_bytes / kLeastShareBytes, 1, shard.replicas);
-  // Replicas take turns at the small tensors.
-  const Index turn = (shard.replica + dataset) % shard.replicas;
-  return {dataset, shard.box, turn < writers ? even_part({0, count}, writers, turn) : Range{},
-          [&shard, to_host, element_bytes](const Piece& piece, void* out) {
-            to_host(out, static_cast<const std::byte*>(shard.data) + piece.first * element_bytes,
-                    piece.box.volume() * element_bytes);
+Supply supply_of(const TensorShard& shard, Copy to_host) {
+  const auto* data = static_cast<const std::byte*>(shard.data);
+  const std::size_t size = size_of(shard.dtype);
+  return {shard.held, shard.box, shard.replica, shard.replicas,
+          [data, size, to_host](const Piece& piece, void* out) {
+            to_host(out, data + piece.first * size, piece.box.volume() * size);
           }};
 }
 
@@ -176,56 +168,45 @@ void SharedFile::edit(const std::function<void(std::int64_t)>& calls) {
   });
 }
 
-std::vector<std::uint64_t> SharedFile::write(const std::vector<Share>& shares) {
-  // Where any rank's box is scattered over the file, MPI merges the ranks' writes into long ones.
-  // For each share: whether that is so, and the most pieces that a rank has.
-  std::vector<std::vector<Piece>> pieces;
-  std::vector<double> plan;
-  for (const Share& share : shares) {
-    const DatasetSpec& spec = parts_.datasets[share.dataset];
-    pieces.push_back(
-        cut_into_pieces(share.box, share.elements, kPieceBytes / element_of(spec.dtype).bytes));
-    const bool scattered = parts_.world.size() > 1 && !pieces.back().empty() &&
-                           run_length(share.box, spec.shape) < share.box.volume();
-    plan.insert(plan.end(), {scattered ? 1.0 : 0.0, static_cast<double>(pieces.back().size())});
+std::vector<std::uint64_t> SharedFile::write(const std::vector<Supply>& supplies) {
+  const std::vector<DatasetSpec>& datasets = parts_.datasets;
+  require(supplies.size() == datasets.size(), "each dataset has a supply");
+  std::vector<double> scattered(datasets.size(), 0);
+  for (int i = 0; i < length(datasets); ++i) {
+    const Box& box = supplies[i].box;
+    if (supplies[i].held && run_length(box, datasets[i].shape) < box.volume()) scattered[i] = 1;
   }
-  parts_.world.all_reduce(plan, Combiner::max);
+  parts_.world.all_reduce(scattered, Combiner::max);
 
-  // A rank that has failed still makes its collective calls.
+  // A rank that has failed goes on sending, since the others wait for it.
   std::exception_ptr failure;
   const auto attempt = [&](const std::function<void()>& work) {
     try {
-      work();
+      if (!failure) work();
     } catch (...) {
-      if (!failure) failure = std::current_exception();
+      failure = std::current_exception();
     }
   };
-  std::vector<std::uint64_t> sums(shares.size(), 0);
-  std::byte* const staging = parts_.staging.data();
-  for (std::size_t s = 0; s < shares.size(); ++s) {
-    const DatasetSpec& spec = parts_.datasets[shares[s].dataset];
+  std::vector<std::uint64_t> sums(datasets.size(), 0);
+  for (int i = 0; i < length(datasets); ++i) {
+    const DatasetSpec& spec = datasets[i];
     const int element_bytes = element_of(spec.dtype).bytes;
-    const bool collective = plan[2 * s] > 0;
-    const auto rounds = collective ? static_cast<std::size_t>(plan[2 * s + 1]) : pieces[s].size();
-    Handle dataset;
-    attempt([&] {
-      const auto guard = h5::lock();
-      dataset = Handle(H5Dopen2(parts_.file, spec.path.c_str(), H5P_DEFAULT));
-    });
-    for (std::size_t round = 0; round < rounds; ++round) {
-      const Piece* piece = !failure && round < pieces[s].size() ? &pieces[s][round] : nullptr;
-      if (piece != nullptr) {
-        attempt([&] { shares[s].fetch(*piece, staging); });
-        sums[s] += checksum(piece->box, spec.shape, element_bytes, staging);
-        parts_.unsynced += piece->box.volume() * element_bytes;
-      }
-      if (piece != nullptr || collective) {
-        attempt([&] { write_piece(dataset, spec.dtype, piece, staging, collective); });
-      }
-      if (parts_.unsynced >= kSyncBytes) {
-        parts_.partial->start_sync();
-        parts_.unsynced = 0;
-      }
+    Supply supply = supplies[i];
+    supply.fetch = [&](const Piece& piece, void* out) {
+      attempt([&] { supplies[i].fetch(piece, out); });
+    };
+    const auto take = [&](const Box& piece, const void* data) {
+      sums[i] += checksum(piece, spec.shape, element_bytes, data);
+      attempt([&] { write_piece(parts_.file, spec, piece, data); });
+      parts_.unsynced += piece.volume() * element_bytes;
+      if (parts_.unsynced < kSyncBytes) return;
+      parts_.partial->start_sync();
+      parts_.unsynced = 0;
+    };
+    if (scattered[i] > 0) {
+      parts_.dealer.deal_across_ranks(supply, length(spec.shape), element_bytes, i, take);
+    } else {
+      parts_.dealer.deal_locally(supply, element_bytes, i, take);
     }
   }
   parts_.together([&] {
@@ -237,9 +218,9 @@ std::vector<std::uint64_t> SharedFile::write(const std::vector<Share>& shares) {
 
 void sum_checksums(const comm::World& world, std::vector<std::uint64_t>& sums) {
   if (sums.empty()) return;
-  const int status =
-      MPI_Allreduce(MPI_IN_PLACE, sums.data(), length(sums), MPI_UINT64_T, MPI_SUM, world.handle());
-  if (status != MPI_SUCCESS) throw Error("MPI failed to add up the checksums");
+  comm::check(
+      MPI_Allreduce(MPI_IN_PLACE, sums.data(), length(sums), MPI_UINT64_T, MPI_SUM, world.handle()),
+      "MPI_Allreduce");
 }
 
 }  // namespace weft::io

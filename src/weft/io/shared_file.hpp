@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/io/pieces.hpp"
+#include "weft/io/dealer.hpp"
 #include "weft/io/tensor.hpp"
 
 namespace weft::comm {
@@ -20,16 +20,8 @@ struct DatasetSpec {
   Shape shape;
 };
 
-// What one rank writes of a dataset: some of the elements of a dense box.
-struct Share {
-  int dataset = 0;  // among those of the file
-  Box box;
-  Range elements;
-  std::function<void(const Piece&, void* out)> fetch;
-};
-
-// The replicas of a shard divide it among them. The shard must outlive the share.
-Share share_of(int dataset, const TensorShard& shard, Copy to_host);
+// The shard's memory must outlive the result.
+Supply supply_of(const TensorShard& shard, Copy to_host);
 
 // An HDF5 file that all ranks write together. Every call is collective, with agreed errors.
 class SharedFile {
@@ -40,9 +32,8 @@ class SharedFile {
                      const std::vector<DatasetSpec>& datasets, Index extra_bytes,
                      const std::function<void(SharedFile&)>& body);
 
-  // All ranks pass shares of the same datasets in the same order. Returns for each the checksum of
-  // what all ranks wrote.
-  std::vector<std::uint64_t> write(const std::vector<Share>& shares);
+  // Takes a supply for each dataset. Returns for each the checksum of what all ranks wrote.
+  std::vector<std::uint64_t> write(const std::vector<Supply>& supplies);
   // Runs HDF5 calls on the file's identifier, which must be the same on all ranks, and flushes.
   void edit(const std::function<void(std::int64_t file)>& calls);
 

@@ -137,11 +137,7 @@ void Source::read(const Box& box, Index step, void* out) const {
 void Source::check_limits(const Box& box, const void* values) const {
   if (is_float(input_.dtype)) return;
   for (const IndexLimit& limit : input_.limits) {
-    Box part = intersect(box, with_rows(box.ranges[0], limit.part));
-    for (int d = 0; d < length(part.ranges); ++d) {
-      const Index corner = box.ranges[d].lo;
-      part.ranges[d] = {part.ranges[d].lo - corner, part.ranges[d].hi - corner};
-    }
+    const Box part = relative_to(intersect(box, with_rows(box.ranges[0], limit.part)), box);
     for_each_run(part, box.shape(), [&](Index first, Index, Index count) {
       for (Index i = first; i < first + count; ++i) {
         const Index value = input_.dtype == DType::i32 ? static_cast<const std::int32_t*>(values)[i]

@@ -42,17 +42,40 @@ class DropoutMask {
   static constexpr Index kGroup = 16;
   static constexpr Index kWords = 16 * kGroup;
 
-  // Fills at least `count` words.
+  // Fills at least `count` words. This is philox() with its rounds as the outer loop, so that the
+  // multiplications of different blocks overlap.
   WEFT_INLINE void draw(Index first_block, Index count, std::uint32_t* words) const {
-    const std::uint64_t key = key_;
-    const std::uint64_t step = step_;
+    using Word = std::uint32_t;
+    constexpr Word kFirstFactor = 0xD2511F53U;
+    constexpr Word kSecondFactor = 0xCD9E8D57U;
+    const auto high = [](std::uint64_t x) { return static_cast<Word>(x >> 32U); };
     const Index blocks = count <= 8 ? ceil_div(count, 4) : ceil_div(count, 4 * kGroup) * kGroup;
+
+    Word a[kWords / 4], b[kWords / 4], c[kWords / 4], d[kWords / 4];
     for (Index i = 0; i < blocks; ++i) {
-      const PhiloxBlock block = philox(key, static_cast<std::uint64_t>(first_block + i), step);
-      words[4 * i] = block.a;
-      words[4 * i + 1] = block.b;
-      words[4 * i + 2] = block.c;
-      words[4 * i + 3] = block.d;
+      a[i] = static_cast<Word>(first_block + i);
+      b[i] = high(first_block + i);
+      c[i] = static_cast<Word>(step_);
+      d[i] = high(step_);
+    }
+    for (Word round = 0; round < 10; ++round) {
+      const Word k0 = static_cast<Word>(key_) + round * 0x9E3779B9U;
+      const Word k1 = high(key_) + round * 0xBB67AE85U;
+#pragma omp simd
+      for (Index i = 0; i < blocks; ++i) {
+        const Word x = a[i];
+        const Word y = c[i];
+        a[i] = high(std::uint64_t{kSecondFactor} * y) ^ b[i] ^ k0;
+        b[i] = kSecondFactor * y;
+        c[i] = high(std::uint64_t{kFirstFactor} * x) ^ d[i] ^ k1;
+        d[i] = kFirstFactor * x;
+      }
+    }
+    for (Index i = 0; i < blocks; ++i) {
+      words[4 * i] = a[i];
+      words[4 * i + 1] = b[i];
+      words[4 * i + 2] = c[i];
+      words[4 * i + 3] = d[i];
     }
   }
 

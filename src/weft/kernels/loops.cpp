@@ -59,7 +59,7 @@ Tiling::Tiling(const Shape& shape, const Array& lead, const Array& other, Index 
   if (adjacent != last && last->strides[1] > 1) {
     std::rotate(adjacent, adjacent + 1, last);
     // Enough rows to use whole cache lines of the other array.
-    const Index rows = std::clamp<Index>(elements / 64, 1, 64);
+    const Index rows = std::clamp<Index>(elements / 256, 1, 64);
     widest = elements / std::clamp<Index>((last - 1)->extent, 1, rows);
   }
 

@@ -14,8 +14,8 @@ namespace weft::kernels {
 namespace {
 
 constexpr MapLimits kLimits =
-    kOnHost ? MapLimits{.block = 512, .scratch = 8192, .task = 1 << 16, .parts = 64}
-            : MapLimits{.block = 8, .scratch = 5120, .task = 8, .parts = 1 << 14};
+    kOnHost ? MapLimits{.block = 1024, .scratch = 9216, .task = 1 << 16, .parts = 64}
+            : MapLimits{.block = 8, .scratch = 1024, .task = 8, .parts = 1 << 14};
 
 // A plan with the memory of one launch.
 struct BoundMap {
@@ -44,6 +44,7 @@ class Interpreter {
     for (int first = 0;;) {
       rows_ = smaller(grid_.steps[last - 1], grid_.extents[last - 1] - position_[last - 1]);
       columns_ = smaller(grid_.steps[last], grid_.extents[last] - position_[last]);
+      streams_ = 0;
       for (int i = first; i < grid_.instructions; ++i) execute(map_.instructions[i]);
       if (--blocks == 0) return;
       int d = last;
@@ -61,7 +62,7 @@ class Interpreter {
 
   WEFT_INLINE Index offset(int tensor) const {
     Index sum = 0;
-    for (int d = 0; d < kMaxDims; ++d) sum += position_[d] * map_.tensors[tensor].strides[d];
+    for (int d = 0; d < grid_.depth; ++d) sum += position_[d] * map_.tensors[tensor].strides[d];
     return sum;
   }
 
@@ -78,8 +79,7 @@ class Interpreter {
   WEFT_INLINE T* result(const MapInstruction& instruction, bool in_tensor = false) {
     const int t = instruction.tensor;
     return registers_[instruction.result] =
-               in_tensor ? static_cast<T*>(map_.data[t]) + offset(t)
-                         : scratch_ + instruction.result * grid_.register_stride;
+               in_tensor ? static_cast<T*>(map_.data[t]) + offset(t) : scratch_ + instruction.place;
   }
 
   WEFT_INLINE void execute(const MapInstruction& instruction) {
@@ -99,7 +99,10 @@ class Interpreter {
     const int t = instruction.tensor;
     const bool in_place = ((map_.in_place >> t) & 1U) != 0;
     T* out = result(instruction, in_place);
-    if (in_place) return;
+    if (in_place) {
+      if ((instruction.form & kByColumn) != 0) stream_[streams_++] = out;
+      return;
+    }
     const Patch block = patch(instruction);
     const Index first = offset(t);
     with_elements(map_.tensors[t].dtype, map_.data[t], [&]<class Element>(Element* data) {
@@ -112,7 +115,7 @@ class Interpreter {
           });
         }
       }
-      block.each([=](Index place, Index at) { out[place] = convert<T>(in[at]); });
+      block.read(in, out);
     });
   }
 
@@ -130,11 +133,14 @@ class Interpreter {
           });
         }
       }
-      block.each([=](Index place, Index at) { out[at] = convert<Element>(in[place]); });
+      block.write(in, out);
     });
   }
 
   WEFT_INLINE void compute(const MapInstruction& instruction, const T* a) {
+    for (int s = 0; s < streams_ && instruction.ahead.lo < instruction.ahead.hi; ++s) {
+      prefetch(stream_[s], instruction.ahead);
+    }
     const T* b = argument(instruction, 1);
     const T* c = argument(instruction, 2);
     T* out = result(instruction, instruction.tensor >= 0);
@@ -164,6 +170,8 @@ class Interpreter {
 
   alignas(64) T scratch_[kLimits.scratch];
   T* registers_[kMaxMapRegisters];
+  const T* stream_[kMaxMapTensors];  // the inputs that this block reads in place
+  int streams_ = 0;
   const BoundMap& map_;
   const MapGrid& grid_;
   Index part_;

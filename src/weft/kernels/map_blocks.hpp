@@ -6,6 +6,7 @@
 #include "weft/base/dtype.hpp"
 #include "weft/kernels/fold.hpp"
 #include "weft/kernels/map_plan.hpp"
+#include "weft/kernels/tile_copy.hpp"
 
 // How the blocks of a map move between tensors, registers and accumulators.
 
@@ -34,10 +35,39 @@ WEFT_INLINE void with_elements(DType dtype, void* data, const Body& body) {
   // clang-format on
 }
 
+// Asks for elements that will soon be read. They may lie past the end of the tensor.
+template <class T>
+WEFT_INLINE void prefetch([[maybe_unused]] const T* data, [[maybe_unused]] Range elements) {
+#ifndef __CUDA_ARCH__
+  constexpr Index kLine = 64 / sizeof(T);
+  for (Index i = elements.lo; i < elements.hi; i += kLine) __builtin_prefetch(data + i);
+#endif
+}
+
 // A block of a tensor, whose register is dense and row-major.
 struct Patch {
   Index rows, columns;
   Index row_stride, column_stride;
+
+  template <class Element, class T>
+  WEFT_INLINE void read(const Element* tensor, T* out) const {
+    if constexpr (std::is_same_v<Element, T>) {
+      if (transposed())
+        return copy_tile({rows, columns, 0, columns, 0, 1, column_stride}, tensor, out);
+    }
+    each([=](Index place, Index at) { out[place] = convert<T>(tensor[at]); });
+  }
+
+  template <class Element, class T>
+  WEFT_INLINE void write(const T* in, Element* tensor) const {
+    if constexpr (std::is_same_v<Element, T>) {
+      if (transposed())
+        return copy_tile({columns, rows, 0, column_stride, 0, 1, columns}, in, tensor);
+    }
+    each([=](Index place, Index at) { tensor[at] = convert<Element>(in[place]); });
+  }
+
+  WEFT_INLINE bool transposed() const { return rows > 1 && row_stride == 1 && columns > 1; }
 
   // Calls `body(place in the register, place in the tensor)` for each element.
   template <class Body>

@@ -189,33 +189,57 @@ class CodeWriter {
     }
   }
 
-  // A register is reused by the next result that needs one, while it is still in the cache.
+  // The scratch memory that an instruction's result takes. An i64 may need that of two f32.
+  Index room_for(const MapInstruction& instruction) const {
+    const Index each = instruction.verbatim ? 2 : 1;
+    if (instruction.form == 0) return each;
+    return (ceil_div(each * block_elements(grid_), kRegisterSlack) + 1) * kRegisterSlack;
+  }
+
+  // The register that was freed last is taken first, as it is still in the cache.
+  void take_register(MapInstruction& instruction) {
+    const Index room = room_for(instruction);
+    std::vector<int>& free = free_[room];
+    if (free.empty()) {
+      free.push_back(plan_.registers++);
+      const Index alignment = std::min<Index>(room, kRegisterSlack);
+      places_.push_back(ceil_div(plan_.scratch, alignment) * alignment);
+      plan_.scratch = places_.back() + room;
+    }
+    instruction.result = free.back();
+    instruction.place = places_[instruction.result];
+    free.pop_back();
+  }
+
+  void free_register(const MapInstruction& instruction) {
+    std::vector<int>& free = free_[room_for(instruction)];
+    if (!contains(free, instruction.result)) free.push_back(instruction.result);
+  }
+
+  void free_arguments(int reader) {
+    for (const int arg : lines_[reader].instruction.args) {
+      if (arg >= 0 && lines_[arg].last_reader == reader && !lines_[arg].outlives_block) {
+        free_register(plan_.instructions[arg]);
+      }
+    }
+  }
+
   void assign_registers() {
     plan_.registers = 0;
+    plan_.scratch = 0;
     plan_.instructions.clear();
-    std::vector<int> free;
     for (int l = 0; l < length(lines_); ++l) {
-      const Line& line = lines_[l];
-      MapInstruction instruction = line.instruction;
-      const auto release_args = [&] {
-        for (const int arg : line.instruction.args) {
-          if (arg < 0 || lines_[arg].last_reader != l || lines_[arg].outlives_block) continue;
-          const int freed = plan_.instructions[arg].result;
-          if (!contains(free, freed)) free.push_back(freed);
-        }
-      };
+      MapInstruction instruction = lines_[l].instruction;
       for (int& arg : instruction.args) {
         if (arg >= 0) arg = plan_.instructions[arg].result;
       }
-
-      // Only a function of single elements may overwrite its arguments.
-      if (instruction.kind == Kind::compute) release_args();
+      // Only a function may overwrite its arguments, since it goes element by element.
+      if (instruction.kind == Kind::compute) free_arguments(l);
       if (instruction.kind != Kind::store) {
-        if (free.empty()) free.push_back(plan_.registers++);
-        instruction.result = free.back();
-        if (line.last_reader >= 0) free.pop_back();
+        take_register(instruction);
+        if (lines_[l].last_reader < 0) free_register(instruction);
       }
-      if (instruction.kind != Kind::compute) release_args();
+      if (instruction.kind != Kind::compute) free_arguments(l);
       plan_.instructions.push_back(instruction);
     }
     grid_.instructions = length(plan_.instructions);
@@ -231,6 +255,8 @@ class CodeWriter {
   int innermost_;
   std::vector<Line> lines_;
   std::map<std::pair<int, Form>, int> expansions_;
+  std::vector<Index> places_;               // of each register
+  std::map<Index, std::vector<int>> free_;  // registers, by their room
 };
 
 }  // namespace

@@ -44,19 +44,32 @@ void set_block(MapGrid& grid, Index elements) {
 
 // Takes the largest block whose registers fit.
 void fit_instructions(const Call& call, const MapLimits& limits, MapPlan& plan) {
-  bool verbatim = false;
-  for (int o = 0; o < length(call.outputs); ++o) verbatim = verbatim || is_verbatim(call, o);
-  MapGrid& grid = plan.grid;
   for (Index elements = limits.block;; elements /= 2) {
     require(elements > 0, "a map's registers fit its scratch memory");
-    set_block(grid, elements);
+    set_block(plan.grid, elements);
     write_instructions(call, plan);
-    // An i64 takes the room of two f32.
-    const Index used = grid.steps[grid.depth - 2] * grid.steps[grid.depth - 1] * (verbatim ? 2 : 1);
-    grid.register_stride = ceil_div(used, kRegisterSlack) * kRegisterSlack + kRegisterSlack;
-    if (plan.registers * grid.register_stride <= limits.scratch) break;
+    if (plan.scratch <= limits.scratch) break;
   }
   require(plan.registers <= kMaxMapRegisters, "a map has at most kMaxMapRegisters live values");
+}
+
+// While a long program computes, memory would be idle. So each of its functions prefetches a share
+// of the next block. A short program leaves that to the hardware.
+void spread_prefetches(MapPlan& plan) {
+  constexpr int kLongProgram = 8;
+  constexpr Index kLine = 16;
+  std::vector<MapInstruction*> functions;
+  for (MapInstruction& instruction : plan.instructions) {
+    const bool computes = instruction.kind == MapInstruction::Kind::compute;
+    if (computes && instruction.form == plan.instructions.back().form)
+      functions.push_back(&instruction);
+  }
+  if (length(functions) < kLongProgram) return;
+  const Index block = block_elements(plan.grid);
+  for (int f = 0; f < length(functions); ++f) {
+    const Range lines = even_part({0, ceil_div(block, kLine)}, length(functions), f);
+    functions[f]->ahead = {block + lines.lo * kLine, block + lines.hi * kLine};
+  }
 }
 
 void divide_into_tasks(const MapLimits& limits, Index elements, MapPlan& plan) {
@@ -147,6 +160,7 @@ MapPlan plan_map(const Call& call, const MapLimits& limits) {
   }
 
   fit_instructions(call, limits, plan);
+  spread_prefetches(plan);
   divide_into_tasks(limits, elements, plan);
   return plan;
 }

@@ -12,7 +12,7 @@
 namespace weft::kernels {
 
 constexpr int kMaxMapTensors = 64;
-constexpr int kMaxMapRegisters = 160;
+constexpr int kMaxMapRegisters = 256;
 // Elements that an instruction may write past the end of a register.
 constexpr int kRegisterSlack = 16;
 
@@ -39,9 +39,11 @@ struct MapInstruction {
   Form arg_forms[2] = {};
   bool verbatim = false;  // a load or store of integers that are not converted
   int result = -1;
+  Index place = 0;  // of the result in the scratch memory
   int args[3] = {-1, -1, -1};
   int tensor = -1;  // inputs come first, then outputs
   double value = 0;
+  Range ahead;  // to prefetch of each input, counted from the start of its block
 };
 
 struct MapTensor {
@@ -62,7 +64,6 @@ struct MapGrid {
   // When this loop advances, instructions before this one still have their values.
   int resume[kMaxDims] = {};
   int instructions = 0;
-  Index register_stride = 0;
 
   // Blocks come in groups that share no accumulators. A task is some whole groups, or one of the
   // `parts` of a group, which have accumulators of their own.
@@ -72,6 +73,10 @@ struct MapGrid {
   Index task_blocks = 1;
   Index tasks = 0;
 };
+
+inline Index block_elements(const MapGrid& grid) {
+  return grid.steps[grid.depth - 2] * grid.steps[grid.depth - 1];
+}
 
 // What suits the device, in elements.
 struct MapLimits {
@@ -95,6 +100,7 @@ struct MapPlan {
   std::uint64_t in_place = 0;  // a bit for each input whose blocks look like registers
   std::vector<Hazard> hazards;
   int registers = 0;
+  Index scratch = 0;
   Index accumulators = 0;
 };
 

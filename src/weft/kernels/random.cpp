@@ -7,11 +7,12 @@
 #include "weft/kernels/loops.hpp"
 #include "weft/kernels/makers.hpp"
 #include "weft/kernels/parallel.hpp"
+#include "weft/kernels/tile_copy.hpp"
 
 namespace weft::kernels {
 namespace {
 
-constexpr Index kTileElements = kOnHost ? 2048 : 4;
+constexpr Index kTileElements = kOnHost ? 4096 : 4;
 
 // Element i is number i % 4 of those made from Philox block i / 4.
 template <class T>
@@ -113,23 +114,25 @@ class DropoutTasks {
 
     if (tile.other_column == 1) {
       for (Index r = 0; r < tile.rows; ++r) {
-        apply(tile.other + r * tile.other_row, tile.columns, factors + r * tile.columns, 1);
+        apply(tile.other + r * tile.other_row, tile.columns, factors + r * tile.columns);
       }
     } else {
       // A dense shard is adjacent along some dim, and the tiling has made that the rows.
+      T turned[kTileElements];
+      copy_tile(Tile{tile.columns, tile.rows, 0, tile.rows, 0, 1, tile.columns}, factors, turned);
       for (Index c = 0; c < tile.columns; ++c) {
-        apply(tile.other + c * tile.other_column, tile.rows, factors + c, tile.columns);
+        apply(tile.other + c * tile.other_column, tile.rows, turned + c * tile.rows);
       }
     }
   }
 
  private:
-  WEFT_INLINE void apply(Index first, Index count, const T* factors, Index stride) const {
+  WEFT_INLINE void apply(Index first, Index count, const T* factors) const {
     const T* x = input_ + first;
     T* y = output_ + first;
 #pragma omp simd
     for (Index i = 0; i < count; ++i) {
-      const T factor = factors[i * stride];
+      const T factor = factors[i];
       const T kept = x[i] * factor;
       y[i] = factor == 0 ? T{0} : kept;
     }

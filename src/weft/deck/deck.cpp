@@ -41,6 +41,13 @@ void merge_sections(Tree& root, const std::string& text, const deck::Source& sou
   for (const Tree& section : deck::map_entries(file, "a deck")) root.set(section.key, section);
 }
 
+void merge_files(Tree& root, const std::vector<std::string>& files) {
+  for (const std::string& file : files) {
+    merge_sections(root, read_text(file),
+                   {file, std::filesystem::path(file).parent_path().string()});
+  }
+}
+
 void check_sections(Tree& root) {
   using nn::field::nested;
   static const nn::Fields fields{nested("vars"),     nested("inputs"), nested("blocks"),
@@ -129,17 +136,16 @@ Deck read_deck(const std::vector<std::string>& files, const std::vector<std::str
                const OpTable& ops) {
   if (files.empty()) throw InputError("no deck was given");
   Tree root = Tree::of(Tree::Kind::map);
-  for (const std::string& file : files) {
-    merge_sections(root, read_text(file),
-                   {file, std::filesystem::path(file).parent_path().string()});
-  }
+  merge_files(root, files);
   return interpret(std::move(root), files[0], overrides, ops);
 }
 
 Deck parse_deck(const std::string& yaml, const std::string& name,
-                const std::vector<std::string>& overrides, const OpTable& ops) {
+                const std::vector<std::string>& overrides, const OpTable& ops,
+                const std::vector<std::string>& later_files) {
   Tree root = Tree::of(Tree::Kind::map);
   merge_sections(root, yaml, {name, ""});
+  merge_files(root, later_files);
   return interpret(std::move(root), name, overrides, ops);
 }
 

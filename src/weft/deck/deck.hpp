@@ -78,7 +78,8 @@ Deck read_deck(const std::vector<std::string>& files, const std::vector<std::str
 // The same for a text, such as a checkpoint holds. Errors give `name` as the file. Relative paths
 // start from the working directory.
 Deck parse_deck(const std::string& yaml, const std::string& name,
-                const std::vector<std::string>& overrides, const OpTable& ops);
+                const std::vector<std::string>& overrides, const OpTable& ops,
+                const std::vector<std::string>& later_files = {});
 
 // The forward graph for `batch` samples, with its layers and names but no outputs. For training it
 // has dropout, batch statistics and the updates of buffers. Floats are f64 under that precision

@@ -67,9 +67,10 @@ class Player {
            (phases_ == 2 || micro - started(stage, Phase::weights) < stages);
   }
 
-  // A backward task frees memory and unblocks another stage; weight gradients only fill gaps.
+  // Forward tasks keep the later stages fed, as far as their limit allows; weight gradients only
+  // fill gaps.
   std::optional<Task> choose(int device, int now) {
-    for (const Phase phase : {Phase::backward, Phase::forward, Phase::weights}) {
+    for (const Phase phase : {Phase::forward, Phase::backward, Phase::weights}) {
       for (int stage = length(devices_) - 1; stage >= 0; --stage) {
         if (devices_[stage] == device && is_ready(stage, phase, now)) {
           return Task{stage, started(stage, phase), phase, now};

@@ -1,0 +1,1 @@
+weft_test(partition LINKS weft_passes weft_autodiff GTest::gtest_main)

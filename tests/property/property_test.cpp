@@ -1,0 +1,40 @@
+// Draws are numbered, and each depends on its number alone. WEFT_FIRST_DRAW and WEFT_DRAWS choose
+// others than the default ones, to search further or to repeat a failure.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "property/random_layout.hpp"
+#include "support/trial.hpp"
+
+namespace weft::test {
+namespace {
+
+constexpr int kMostRanks = 6;
+
+int from_environment(const char* name, int fallback) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? fallback : std::stoi(text);
+}
+
+TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
+  const int first = from_environment("WEFT_FIRST_DRAW", 0);
+  const int draws = from_environment("WEFT_DRAWS", 300);
+  for (int draw = first; draw < first + draws; ++draw) {
+    Dice dice(draw);
+    const RandomModel model = random_model(dice);
+    Trial trial{.deck = model.deck, .ranks = dice.between(2, kMostRanks)};
+    trial.parallel = random_layout(dice, model, trial.ranks);
+    // The second step is a smaller last batch, and so another program over the same state.
+    trial.batches = {model.batch, dice.between(1, static_cast<int>(model.batch))};
+    trial.gradients = dice.percent(70);
+    trial.evaluate = {"loss"};
+    trial.stress.poison = true;
+    EXPECT_TRUE(equals_serial(trial)) << "draw " << draw << "\n" << model.deck;
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

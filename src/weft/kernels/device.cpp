@@ -96,7 +96,7 @@ struct FillTasks {
 
 }  // namespace
 
-Device::Device(int sharers) : owns_kokkos_(!Kokkos::is_initialized()) {
+Device::Device(int sharers, int /*local_rank*/) : owns_kokkos_(!Kokkos::is_initialized()) {
   if (owns_kokkos_) start_kokkos(wanted_threads(sharers));
   set_backend_threads(host_threads());
 }

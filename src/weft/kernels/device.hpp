@@ -10,8 +10,9 @@ namespace weft::kernels {
 // oneDNN get one thread count: this rank's share of the cores that it may run on.
 class Device {
  public:
-  // `sharers` ranks, this one included, may run on the same cores.
-  explicit Device(int sharers = 1);
+  // `sharers` ranks, this one included, may run on the same cores. The CUDA back end takes GPU
+  // `local_rank` (the rank within its node) modulo those that it sees, or throws Error.
+  explicit Device(int sharers = 1, int local_rank = 0);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -22,6 +23,10 @@ class Device {
 
 std::string describe_device();  // "Kokkos Serial, oneDNN 2.6.3, 1 thread"
 bool has_fast_bf16();
+// Whether the CUDA back end is linked in. This needs no Device.
+bool on_gpu();
+// The GPU's UUID, which ranks that share a GPU have in common. Empty on the CPU.
+std::string device_identity();
 
 // Memory that kernels work in, aligned to 64 bytes and not initialised. Throws Error if there is
 // not enough.

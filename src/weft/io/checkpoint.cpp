@@ -45,17 +45,14 @@ void write_file(const comm::World& world, const std::string& path, Contents cont
   for (const StoredTensor& tensor : contents.tensors) {
     datasets.push_back({path_of(tensor.section, tensor.name), tensor.dtype, tensor.shape});
   }
-  const auto store = [&](hid_t file) { store_contents(file, contents, world.is_root()); };
-  SharedFile::create(world, path, datasets, metadata_bytes(contents.metadata),
-                     [&](SharedFile& file) {
-                       // HDF5's structures go to disk before the values can fill it.
-                       file.edit(store);
-                       const std::vector<std::uint64_t> sums = file.write(supplies);
-                       for (std::size_t i = 0; i < sums.size(); ++i)
-                         contents.tensors[i].checksum = sums[i];
-                       if (accept) accept(contents);
-                       file.edit(store);
-                     });
+  const auto fill = [&](SharedFile& file) {
+    const std::vector<std::uint64_t> sums = file.write(supplies);
+    for (std::size_t i = 0; i < sums.size(); ++i) contents.tensors[i].checksum = sums[i];
+    if (accept) accept(contents);
+  };
+  SharedFile::create(world, path, datasets, fill, {text_bytes(contents.metadata), [&](hid_t id) {
+                                                     store_contents(id, contents);
+                                                   }});
 }
 
 }  // namespace

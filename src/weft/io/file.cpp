@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -103,21 +104,24 @@ void PartialFile::fail(int code) const {
   throw Error(fmt::format("cannot write {}: {}", path_, reason(code)));
 }
 
-void PartialFile::reserve(Index bytes) const {
-  // Writing past this limit would raise a fatal signal.
+void PartialFile::check_room(Index bytes) const {
   rlimit limit{};
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && std::cmp_greater(bytes, limit.rlim_cur)) {
     fail(EFBIG);
   }
-  do {
-    if (::fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, bytes) == 0) return;
-  } while (errno == EINTR);
-  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO) fail(errno);
+  // Some file systems report no size at all.
   struct statvfs disk{};
   if (::fstatvfs(descriptor_, &disk) == 0 && disk.f_blocks > 0 &&
-      std::cmp_less(disk.f_bavail * disk.f_frsize, bytes)) {
+      std::cmp_less(disk.f_bfree * disk.f_frsize, bytes)) {
     fail(ENOSPC);
   }
+}
+
+void PartialFile::reserve(Index bytes) const {
+  do {
+    if (::fallocate(descriptor_, 0, 0, bytes) == 0) return;
+  } while (errno == EINTR);
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO) fail(errno);
 }
 
 void PartialFile::append(const void* data, Index bytes) const {
@@ -134,6 +138,20 @@ void PartialFile::start_sync() const {
 
 void PartialFile::sync() const {
   if (::fsync(descriptor_) != 0) fail(errno);
+}
+
+void PartialFile::divert_writes() const {
+  struct stat own{};
+  ::fstat(descriptor_, &own);
+  const int sink = ::memfd_create("given up", MFD_CLOEXEC);
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unreadable)) {
+    const int descriptor = std::stoi(entry.path().filename());
+    struct stat other{};
+    if (descriptor == descriptor_ || ::fstat(descriptor, &other) != 0) continue;
+    if (other.st_dev == own.st_dev && other.st_ino == own.st_ino) ::dup2(sink, descriptor);
+  }
+  ::close(sink);
 }
 
 void PartialFile::publish() {

@@ -43,13 +43,18 @@ class PartialFile {
   ~PartialFile();
 
   const std::string& temporary_path() const { return temporary_; }
-  // Claims disk space, or where the file system cannot do that, checks that there is enough.
+  // Fails if the disk, or this process's limit on file sizes, would not allow so many bytes.
+  void check_room(Index bytes) const;
+  // Sets the size and claims the disk space, where the file system can do that.
   void reserve(Index bytes) const;
   void append(const void* data, Index bytes) const;
   // Sends what was written so far on its way to the disk, without waiting.
   void start_sync() const;
   void sync() const;
   void publish();
+  // Gives the file up: whatever this process still writes to it goes to memory, and so succeeds.
+  // HDF5 writes when it closes a file, and hangs or crashes at exit if that fails.
+  void divert_writes() const;
 
  private:
   [[noreturn]] void fail(int code) const;

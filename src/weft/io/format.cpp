@@ -79,9 +79,7 @@ bool has_attribute(hid_t object, const char* name) { return check(H5Aexists(obje
 template <class T>
 void store_number(hid_t object, const char* name, T value) {
   const Handle attribute(
-      has_attribute(object, name)
-          ? H5Aopen(object, name, H5P_DEFAULT)
-          : H5Acreate2(object, name, number_type<T>(), h5::space_of({}), H5P_DEFAULT, H5P_DEFAULT));
+      H5Acreate2(object, name, number_type<T>(), h5::space_of({}), H5P_DEFAULT, H5P_DEFAULT));
   check(H5Awrite(attribute, number_type<T>(), &value));
 }
 
@@ -96,12 +94,13 @@ T load_number(hid_t object, const char* name) {
   return value;
 }
 
-void create_text(hid_t file, const char* name, const std::string& text) {
-  if (check(H5Lexists(file, name, H5P_DEFAULT)) > 0) return;
+void store_text(hid_t file, const char* name, const std::string& text) {
+  const Handle type = text_type(text.size());
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
   check(H5Pset_obj_track_times(creation, false));
-  const Handle dataset(H5Dcreate2(file, name, text_type(text.size()), h5::space_of({}), H5P_DEFAULT,
-                                  creation, H5P_DEFAULT));
+  const Handle dataset(
+      H5Dcreate2(file, name, type, h5::space_of({}), H5P_DEFAULT, creation, H5P_DEFAULT));
+  check(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, text.c_str()));
 }
 
 std::string load_text(hid_t file, const char* name) {
@@ -170,13 +169,11 @@ std::string path_of(Section section, const std::string& name) {
   return group_of(section) + "/" + name;
 }
 
-Index metadata_bytes(const Metadata& m) {
-  constexpr Index kStructures = Index{16} << 10;
-  return kStructures + length(m.deck) + length(joined(m.identity)) + length(joined(m.inputs)) +
-         length(joined(m.outputs));
+Index text_bytes(const Metadata& m) {
+  return std::ssize(m.deck + joined(m.identity) + joined(m.inputs) + joined(m.outputs));
 }
 
-void store_contents(hid_t file, const Contents& contents, bool is_root) {
+void store_contents(hid_t file, const Contents& contents) {
   const Metadata& m = contents.metadata;
   for (const Section section : kSections) {
     const std::string group = group_of(section);
@@ -193,23 +190,16 @@ void store_contents(hid_t file, const Contents& contents, bool is_root) {
     const Handle dataset(H5Dopen2(file, path_of(tensor.section, tensor.name).c_str(), H5P_DEFAULT));
     store_number(dataset, "checksum", tensor.checksum);
   }
-  std::vector<std::pair<const char*, std::string>> texts{{"deck", m.deck},
-                                                         {"identity", joined(m.identity)}};
+  store_text(file, "deck", m.deck);
+  store_text(file, "identity", joined(m.identity));
   if (m.best) {
+    store_text(file, "best_metric", m.best->name);
     store_number(file, "best_value", m.best->value);
     store_number(file, "best_step", m.best->step);
-    texts.emplace_back("best_metric", m.best->name);
   }
   if (m.kind == Metadata::Kind::model) {
-    texts.emplace_back("inputs", joined(m.inputs));
-    texts.emplace_back("outputs", joined(m.outputs));
-  }
-  // All ranks create every object before one of them writes, which may fail on that rank alone.
-  for (const auto& [name, text] : texts) create_text(file, name, text);
-  if (!is_root) return;
-  for (const auto& [name, text] : texts) {
-    const Handle dataset(H5Dopen2(file, name, H5P_DEFAULT));
-    check(H5Dwrite(dataset, text_type(text.size()), H5S_ALL, H5S_ALL, H5P_DEFAULT, text.c_str()));
+    store_text(file, "inputs", joined(m.inputs));
+    store_text(file, "outputs", joined(m.outputs));
   }
 }
 

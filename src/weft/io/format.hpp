@@ -19,10 +19,9 @@ struct DamagedFile : InputError, Damaged {
 std::string group_of(Section section);  // "/params"
 std::string path_of(Section section, const std::string& name);
 
-// The first call creates the attributes and texts. A second, with other checksums, overwrites them
-// in place and so needs no disk space. Collective, under the HDF5 lock.
-void store_contents(hid_t file, const Contents& contents, bool is_root);
-Index metadata_bytes(const Metadata& metadata);
+// Adds all but the tensors' datasets, which must exist. The caller holds the HDF5 lock.
+void store_contents(hid_t file, const Contents& contents);
+Index text_bytes(const Metadata& metadata);
 
 // Throws InputError if it is one of a newer version.
 bool is_weft_file(const h5::Reader& reader);

@@ -20,8 +20,8 @@ struct Library {
   std::recursive_mutex mutex;
 
   Library() {
-    // Nothing here uses shared file pointers. For them, Open MPI would take file locks and a named
-    // semaphore, which a killed job can leave held, and would overrun a buffer on a long path.
+    // Nothing here uses shared file pointers, but Open MPI insists on a component for them. Its
+    // others take file locks or a semaphore that a killed job can leave held.
     ::setenv("OMPI_MCA_sharedfp", "individual", 0);
     H5open();
   }
@@ -143,7 +143,12 @@ void throw_failure() {
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, innermost, &cause);
   H5Eclear2(H5E_DEFAULT);
-  std::erase(cause, '\n');
+  // The system's reason comes amid a dump of the call's arguments.
+  const std::string_view label = "error message = '";
+  if (const std::size_t at = cause.find(label); at != std::string::npos) {
+    cause.erase(0, at + label.size());
+    throw Failure(cause.substr(0, cause.find('\'')));
+  }
   throw Failure("HDF5 reports: " + (cause.empty() ? "unknown error" : cause));
 }
 

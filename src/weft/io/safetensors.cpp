@@ -129,7 +129,7 @@ void write_safetensors(const std::string& from, const std::string& path,
   text.resize(header_bytes, ' ');
 
   PartialFile file(path, true);
-  file.reserve(kLengthBytes + header_bytes + end);
+  file.check_room(kLengthBytes + header_bytes + end);
   file.append(&header_bytes, kLengthBytes);
   file.append(text.data(), header_bytes);
   ShardReader reader;

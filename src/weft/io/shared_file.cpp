@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <exception>
+#include <filesystem>
 #include <optional>
 
 #include "weft/comm/agreed_error.hpp"
@@ -17,36 +18,43 @@ namespace {
 using h5::check;
 using h5::Handle;
 
-// Bounds on the space that HDF5's own structures take.
-constexpr Index kFileOverhead = Index{16} << 10;
-constexpr Index kDatasetOverhead = 1024;
 // The disk is set to work each time that a rank has written this much.
 constexpr Index kSyncBytes = Index{32} << 20;
 
-Index file_bytes(const std::vector<DatasetSpec>& datasets) {
-  Index bytes = kFileOverhead;
+// With ample room for HDF5's own structures.
+Index size_bound(const std::vector<DatasetSpec>& datasets) {
+  Index bytes = Index{16} << 10;
   for (const DatasetSpec& dataset : datasets) {
-    bytes += kDatasetOverhead + Index{4} * length(dataset.path) +
+    bytes += 1024 + Index{4} * length(dataset.path) +
              volume(dataset.shape) * element_of(dataset.dtype).bytes;
   }
   return bytes;
 }
 
-Handle create_file(const comm::World& world, const std::string& path) {
-  const Handle access = h5::file_access();
+Handle write_access() {
+  Handle access = h5::file_access();
   // From the 1.8 format on, HDF5's own structures carry checksums.
   check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
   // A buffered write would fail in a close, from which the library does not recover.
   check(H5Pset_sieve_buf_size(access, 0));
-  if (world.size() > 1) {
-    check(H5Pset_fapl_mpio(access, world.handle(), MPI_INFO_NULL));
-    // The structures are written only by the rank that has claimed the space for them.
-    H5AC_cache_config_t cache{.version = H5AC__CURR_CACHE_CONFIG_VERSION};
-    check(H5Pget_mdc_config(access, &cache));
-    cache.metadata_write_strategy = H5AC_METADATA_WRITE_STRATEGY__PROCESS_0_ONLY;
-    check(H5Pset_mdc_config(access, &cache));
+  return access;
+}
+
+// Changes HDF5's own structures, on one rank. If writing them fails under the MPI driver, the
+// library hangs, so that driver is used for values alone.
+void edit_alone(const PartialFile& partial, bool create, const std::function<void(hid_t)>& edit) {
+  const std::string& path = partial.temporary_path();
+  const auto guard = h5::lock();
+  Handle file(create ? H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, write_access())
+                     : H5Fopen(path.c_str(), H5F_ACC_RDWR, write_access()));
+  try {
+    edit(file);
+    check(H5Fflush(file, H5F_SCOPE_LOCAL));
+  } catch (...) {
+    partial.divert_writes();
+    throw;
   }
-  return Handle(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
+  check(H5Fclose(file.release()));
 }
 
 void create_dataset(hid_t file, const DatasetSpec& spec) {
@@ -96,27 +104,32 @@ struct SharedFile::Parts {
     });
   }
 
-  // HDF5 survives a failed write of data, but not one of its own structures. So the space is
-  // claimed before the library needs it: a little for an empty file, and as creating the file
-  // gives that back, all of it afterwards.
-  void open(Index bytes) {
+  void open(Index most_bytes) {
     on_root([&] {
       partial.emplace(path, true);
-      partial->reserve(kFileOverhead);
+      partial->check_room(most_bytes);
+      edit_alone(*partial, true, [&](hid_t id) {
+        for (const DatasetSpec& dataset : datasets) create_dataset(id, dataset);
+      });
+      partial->reserve(static_cast<Index>(std::filesystem::file_size(partial->temporary_path())));
     });
     together([&] {
       if (!partial) partial.emplace(path, false);
     });
     together([&] {
       const auto guard = h5::lock();
-      file = create_file(world, partial->temporary_path());
+      const Handle access = write_access();
+      if (world.size() > 1) check(H5Pset_fapl_mpio(access, world.handle(), MPI_INFO_NULL));
+      file = Handle(H5Fopen(partial->temporary_path().c_str(), H5F_ACC_RDWR, access));
     });
-    on_root([&] { partial->reserve(bytes); });
   }
 
   void close() {
-    const auto guard = h5::lock();
-    check(H5Fclose(file.release()));
+    together([&] {
+      const auto guard = h5::lock();
+      check(H5Fclose(file.release()));
+      partial->sync();
+    });
   }
 };
 
@@ -130,42 +143,31 @@ Supply supply_of(const TensorShard& shard, Copy to_host) {
 }
 
 void SharedFile::create(const comm::World& world, const std::string& path,
-                        const std::vector<DatasetSpec>& datasets, Index extra_bytes,
-                        const std::function<void(SharedFile&)>& body) {
+                        const std::vector<DatasetSpec>& datasets,
+                        const std::function<void(SharedFile&)>& fill,
+                        const Annotation& annotation) {
   Parts parts{world, path, datasets};
   try {
-    parts.open(file_bytes(datasets) + extra_bytes);
+    parts.open(size_bound(datasets) + annotation.text_bytes);
     SharedFile file(parts);
-    file.edit([&](hid_t id) {
-      for (const DatasetSpec& dataset : datasets) create_dataset(id, dataset);
-    });
-    body(file);
-    parts.together([&] {
-      parts.close();
+    fill(file);
+    parts.close();
+    parts.on_root([&] {
+      if (annotation.add) edit_alone(*parts.partial, false, annotation.add);
       parts.partial->sync();
+      parts.partial->publish();
     });
-    parts.on_root([&] { parts.partial->publish(); });
-  } catch (const comm::Agreed&) {
+  } catch (const std::exception& error) {
+    if (parts.partial) parts.partial->divert_writes();
+    if (world.size() > 1 && dynamic_cast<const comm::Agreed*>(&error) == nullptr) {
+      parts.file.release();  // closing is collective, and the other ranks will not come
+      throw;
+    }
     parts.file = Handle();
     parts.partial.reset();
     world.barrier();
     throw;
-  } catch (...) {
-    // Closing is collective, and the other ranks will not come.
-    if (world.size() > 1) parts.file.release();
-    throw;
   }
-}
-
-void SharedFile::edit(const std::function<void(std::int64_t)>& calls) {
-  parts_.together([&] {
-    const auto guard = h5::lock();
-    calls(parts_.file);
-  });
-  parts_.together([&] {
-    const auto guard = h5::lock();
-    check(H5Fflush(parts_.file, H5F_SCOPE_LOCAL));
-  });
 }
 
 std::vector<std::uint64_t> SharedFile::write(const std::vector<Supply>& supplies) {

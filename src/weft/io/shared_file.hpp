@@ -26,16 +26,21 @@ Supply supply_of(const TensorShard& shard, Copy to_host);
 // An HDF5 file that all ranks write together. Every call is collective, with agreed errors.
 class SharedFile {
  public:
-  // Creates the datasets, lets `body` fill them, and gives the file its name once it is on disk.
-  // `extra_bytes` bounds what `body` adds through `edit`. If it throws, no file is left.
+  // Adds to the finished file through its HDF5 identifier, on one rank and under the HDF5 lock.
+  struct Annotation {
+    Index text_bytes;
+    std::function<void(std::int64_t file)> add;
+  };
+
+  // Creates the datasets, lets `fill` write them, and gives the file its name once it is on disk.
+  // After an error no file is left.
   static void create(const comm::World& world, const std::string& path,
-                     const std::vector<DatasetSpec>& datasets, Index extra_bytes,
-                     const std::function<void(SharedFile&)>& body);
+                     const std::vector<DatasetSpec>& datasets,
+                     const std::function<void(SharedFile&)>& fill,
+                     const Annotation& annotation = {});
 
   // Takes a supply for each dataset. Returns for each the checksum of what all ranks wrote.
   std::vector<std::uint64_t> write(const std::vector<Supply>& supplies);
-  // Runs HDF5 calls on the file's identifier, which must be the same on all ranks, and flushes.
-  void edit(const std::function<void(std::int64_t file)>& calls);
 
  private:
   struct Parts;

@@ -79,11 +79,16 @@ std::vector<fs::path> RunDirectory::remove_leftovers() const {
     if (entry.filename().string().starts_with(kStallPrefix)) fs::remove_all(entry);
   }
   std::vector<fs::path> unfinished;
-  for (const fs::path& file : entries(checkpoint_folder())) {
-    if (file.extension() == io::kPartialSuffix && fs::remove(file)) unfinished.push_back(file);
+  for (const auto& [folder, prefix] :
+       {std::pair{checkpoint_folder(), kStepPrefix}, {path_, "best.h5"}}) {
+    for (const fs::path& file : entries(folder)) {
+      // Open MPI keeps files of its own beside one that is being written.
+      const std::string name = file.filename();
+      if (!name.starts_with(prefix) || name.find(io::kPartialSuffix) == std::string::npos) continue;
+      fs::remove(file);
+      if (name.ends_with(io::kPartialSuffix)) unfinished.push_back(file);
+    }
   }
-  const fs::path unfinished_best = best() += io::kPartialSuffix;
-  if (fs::remove(unfinished_best)) unfinished.push_back(unfinished_best);
   return unfinished;
 }
 

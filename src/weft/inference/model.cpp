@@ -1,0 +1,165 @@
+#include "weft/inference/model.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <filesystem>
+#include <string_view>
+
+#include "weft/base/names.hpp"
+#include "weft/comm/agreed_error.hpp"
+#include "weft/comm/world.hpp"
+#include "weft/ir/op.hpp"
+#include "weft/runtime/session.hpp"
+#include "weft/train/run_directory.hpp"
+#include "weft/train/state.hpp"
+
+namespace weft::inference {
+namespace {
+
+namespace fs = std::filesystem;
+
+// For each value, whether one of the named values depends on it.
+std::vector<bool> needed_by(const Graph& graph, const Names& names) {
+  std::vector<bool> needed(graph.values.size(), false);
+  for (const std::string& name : names) needed[graph.find(name)] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, [&](ValueId value) { return needed[value]; })) continue;
+    for (const ValueId value : node->inputs) needed[value] = true;
+  }
+  return needed;
+}
+
+// The first operand of each loss layer that is not plain data. In a model with no such layer, the
+// last layer that has a value for each sample.
+Names default_outputs(const Deck& deck, const Graph& graph) {
+  constexpr std::array<std::string_view, 3> kLosses{"cross_entropy", "mse", "bce_with_logits"};
+  const std::vector<bool> needed = graph.find(deck.train.loss) == kNone
+                                       ? std::vector<bool>(graph.values.size(), true)
+                                       : needed_by(graph, {deck.train.loss});
+  std::vector<bool> learned(graph.values.size(), false);
+  for (const Node& node : graph.nodes) {
+    const bool any = std::ranges::any_of(node.inputs, [&](ValueId v) { return learned[v]; });
+    for (const ValueId value : node.outputs) learned[value] = any || is_state(node);
+  }
+  Names outputs;
+  std::string last;
+  for (const Layer& layer : graph.layers) {
+    const ValueId result = graph.find(layer.name);
+    if (result == kNone || !needed[result]) continue;
+    const Shape& shape = graph.type(result).shape;
+    if (!shape.empty() && shape[0] == deck.data.batch) last = layer.name;
+    if (!contains(kLosses, layer.op)) continue;
+    const auto prediction =
+        std::ranges::find_if(layer.inputs, [&](ValueId v) { return learned[v]; });
+    if (prediction == layer.inputs.end()) continue;
+    const auto named = std::ranges::find(graph.names, *prediction, &NamedValue::value);
+    if (named != graph.names.end() && !contains(outputs, named->name)) {
+      outputs.push_back(named->name);
+    }
+  }
+  if (!outputs.empty()) return outputs;
+  if (last.empty()) throw InputError("no layer has a value for each sample; name the --outputs");
+  return {last};
+}
+
+void choose_outputs(Model& model, const Names& chosen) {
+  const Graph& graph = model.graph;
+  for (const std::string& name : chosen.empty() ? model.contents.metadata.outputs : chosen) {
+    if (graph.find(name) == kNone) {
+      throw InputError(
+          fmt::format("the model has no value '{}'{}", name, suggestion(name, graph.all_names())));
+    }
+    if (!contains(model.outputs, name)) model.outputs.push_back(name);
+  }
+  if (model.outputs.empty()) model.outputs = default_outputs(model.deck, graph);
+
+  const std::vector<bool> needed = needed_by(graph, model.outputs);
+  for (const InputSpec& input : model.deck.inputs) {
+    if (needed[graph.find(input.name)]) model.inputs.push_back(input.name);
+  }
+  for (const Node& node : graph.nodes) {
+    if (!is_state(node) || !needed[node.outputs[0]]) continue;
+    const std::string& name = model.state.emplace_back(node.attrs.text("name"));
+    if (std::ranges::count(model.contents.tensors, name, &io::StoredTensor::name) > 0) continue;
+    throw InputError(
+        model.file, fmt::format("it lacks '{}', which {} would need", name, listed(model.outputs)));
+  }
+  // A limit that a pruned layer sets, such as the classes of the loss, no longer binds.
+  for (InputSpec& input : model.deck.inputs) {
+    std::erase_if(input.limits, [&](const IndexLimit& limit) {
+      return graph.find(limit.layer) != kNone && !needed[graph.find(limit.layer)];
+    });
+  }
+}
+
+}  // namespace
+
+Model open_model(const comm::World& world, const std::string& source, const ModelChoices& choices,
+                 const OpTable& ops) {
+  Model model;
+  model.file = train::agree_on_checkpoint(world, source);
+  model.contents = io::read_contents(world, model.file);
+  model.layout_given = !choices.layout_decks.empty() ||
+                       std::ranges::any_of(choices.overrides, [](const std::string& assignment) {
+                         return assignment.starts_with("parallel");
+                       });
+  world.together([&] {
+    model.deck = parse_deck(model.contents.metadata.deck, model.file, choices.overrides, ops,
+                            choices.layout_decks);
+    model.graph = build_model(model.deck, model.deck.data.batch, false, ops);
+    choose_outputs(model, choices.outputs);
+  });
+  return model;
+}
+
+std::unique_ptr<Session> start_session(const comm::World& world, Model& model, Index batch,
+                                       const OpTable& ops, Names& notes) {
+  const Request request{false, batch, model.outputs};
+  std::unique_ptr<Session> session;
+  try {
+    session = std::make_unique<Session>(model.deck, ops, world, request);
+  } catch (const comm::AgreedInputError& error) {
+    if (model.layout_given) throw;
+    model.deck.parallel = {};
+    session = std::make_unique<Session>(model.deck, ops, world, request);
+    notes.push_back(
+        fmt::format("data parallel, since the model's own layout does not fit: {}", error.what()));
+  }
+  train::load_state(world, model.file, *session);
+  return session;
+}
+
+const SourceSpec* file_source(const Deck& deck, const std::string& input) {
+  for (const auto* split : {&deck.data.test, &deck.data.train}) {
+    for (const SourceSpec& source : *split) {
+      if (source.input == input && source.kind == SourceSpec::Kind::file) return &source;
+    }
+  }
+  return nullptr;
+}
+
+void check_destination(const std::string& path, const Names& inputs) {
+  std::error_code absent;
+  if (!fs::is_directory(fs::absolute(path).parent_path(), absent)) {
+    throw InputError(path, "its directory does not exist");
+  }
+  if (fs::is_directory(path, absent)) throw InputError(path, "is a directory");
+  for (const std::string& input : inputs) {
+    if (fs::equivalent(path, input, absent)) {
+      throw InputError(path, "this command reads that file, and will not replace it");
+    }
+  }
+}
+
+bool has_hdf5_extension(const std::string& path) {
+  return path.ends_with(".h5") || path.ends_with(".hdf5");
+}
+
+std::string listed(const Names& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  return text;
+}
+
+}  // namespace weft::inference

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/deck/deck.hpp"
+#include "weft/io/checkpoint.hpp"
+
+namespace weft {
+class Session;
+}
+
+namespace weft::inference {
+
+using Names = std::vector<std::string>;
+
+// An exported model or a checkpoint, and the part of its graph that some outputs need.
+struct Model {
+  std::string file;
+  io::Contents contents;
+  Deck deck;
+  Graph graph;  // for evaluation, at the deck's batch size
+  Names outputs;
+  Names inputs;  // those that the outputs need, in the deck's order
+  Names state;   // likewise
+  bool layout_given = false;
+};
+
+struct ModelChoices {
+  Names outputs;  // by default an exported model's, or else the predictions that feed the loss
+  Names layout_decks;
+  Names overrides;
+};
+
+// Collective, with agreed errors.
+Model open_model(const comm::World& world, const std::string& source, const ModelChoices& choices,
+                 const OpTable& ops);
+
+// Collective. A session with the model's weights, which the model must outlive. Unless a layout
+// was given, one that does not fit these ranks gives way to data parallelism, with a line in
+// `notes`.
+std::unique_ptr<Session> start_session(const comm::World& world, Model& model, Index batch,
+                                       const OpTable& ops, Names& notes);
+
+// The file that the deck reads an input from, for testing or else for training. Null if none.
+const SourceSpec* file_source(const Deck& deck, const std::string& input);
+
+// Throws InputError unless a new file can go there without replacing one of `inputs`.
+void check_destination(const std::string& path, const Names& inputs);
+bool has_hdf5_extension(const std::string& path);
+
+std::string listed(const Names& names);  // "a, b"
+
+}  // namespace weft::inference

@@ -2,6 +2,7 @@
 // others than the default ones, to search further or to repeat a failure.
 
 #include <gtest/gtest.h>
+#include <mpi.h>
 
 #include <cstdlib>
 #include <string>
@@ -20,6 +21,8 @@ int from_environment(const char* name, int fallback) {
 }
 
 TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const int first = from_environment("WEFT_FIRST_DRAW", 0);
   const int draws = from_environment("WEFT_DRAWS", 300);
   for (int draw = first; draw < first + draws; ++draw) {
@@ -32,7 +35,9 @@ TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
     trial.gradients = dice.percent(70);
     trial.evaluate = {"loss"};
     trial.stress.poison = true;
-    EXPECT_TRUE(equals_serial(trial)) << "draw " << draw << "\n" << model.deck;
+    const testing::AssertionResult result = equals_serial(trial);
+    // All ranks have the same verdict, and one report of it is enough.
+    EXPECT_TRUE(result || rank != 0) << "draw " << draw << result.message() << model.deck;
   }
 }
 

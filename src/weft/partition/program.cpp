@@ -41,8 +41,9 @@ std::string describe(const Program& program, const Instruction& instruction) {
     return fmt::format("wait #{}", instruction.collective.sequence);
   }
   const std::string results = join(instruction.outputs, [&](int t) {
-    const auto& [spec, name] = program.tensors[t];
-    return fmt::format("{}: {}", name, to_string(Type{spec.shape, spec.dtype, spec.channels_last}));
+    const TensorSpec& spec = program.tensors[t].spec;
+    return fmt::format("{}: {}", program.tensors[t].name,
+                       to_string(Type{spec.shape, spec.dtype, spec.channels_last}));
   });
   const Call& call = instruction.call;
   std::string op = instruction.is("map") ? describe_map(call.map) : call.kernel;

@@ -14,6 +14,7 @@ namespace weft {
 struct Tensor {
   TensorSpec spec;
   std::string name;
+  bool read_once = false;  // in the plan of the whole job, so all ranks agree on it
 };
 
 // Which switch of `passes` decides whether an instruction is fused.
@@ -35,6 +36,7 @@ struct Instruction {
   int micro_batch = kNone;
   Chain chain = Chain::model;
   int bf16_operands = 0;
+  bool replicated = false;  // other ranks compute the same, and must get the same bits
 
   bool is(std::string_view kernel) const { return kind == Kind::call && call.kernel == kernel; }
 };

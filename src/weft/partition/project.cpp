@@ -12,7 +12,18 @@ namespace {
 class Projector {
  public:
   Projector(const Plan& plan, int rank)
-      : plan_(plan), graph_(plan.graph), program_{rank}, local_(plan.placed.size(), kNone) {}
+      : plan_(plan),
+        graph_(plan.graph),
+        program_{rank},
+        local_(plan.placed.size(), kNone),
+        reads_(plan.placed.size(), 0) {
+    for (const Step& step : plan.steps) {
+      if (step.kind == Step::Kind::wait) continue;
+      for (const int input : step.inputs) ++reads_[input];
+    }
+    for (const int output : plan.outputs) ++reads_[output];
+    for (const auto& update : plan.updates) ++reads_[update.second];
+  }
 
   Program run() && {
     for (int s = 0; s < length(plan_.steps); ++s) {
@@ -51,7 +62,8 @@ class Projector {
     return local_[placed] =
                program_.add({{box.shape(), value.type.dtype, value.type.channels_last, box.offset(),
                               global_shape(id)},
-                             plan_.labels[id] + (copies == 0 ? "" : "'" + std::to_string(copies))});
+                             plan_.labels[id] + (copies == 0 ? "" : "'" + std::to_string(copies)),
+                             reads_[placed] == 1});
   }
 
   const Shape& global_shape(ValueId id) const {
@@ -133,6 +145,8 @@ class Projector {
     if (instruction.call.kernel.empty()) return;
     if (instruction.call.kernel == node.op->name)
       instruction.bf16_operands = node.op->bf16_operands;
+    const std::vector<int> copies = plan_.placed[result].layout.replicated_axes(mesh_of(result));
+    instruction.replicated = mesh_of(result).shard_count(copies) > 1;
     (is_state(node) ? program_.startup : program_.main).push_back(std::move(instruction));
   }
 
@@ -182,6 +196,7 @@ class Projector {
   const Graph& graph_;
   Program program_;
   std::vector<int> local_;         // by placed value
+  std::vector<int> reads_;         // by placed value
   std::map<ValueId, int> copies_;  // how many tensors hold each value
   std::map<int, std::vector<Instruction>> after_wait_;
 };

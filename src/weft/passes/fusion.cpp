@@ -49,6 +49,9 @@ class Fuser {
       if (!gone_[i] && main_[i].is("map") && switches_.fuse_bias_activation) fold_bias(i);
     }
     for (int i = 0; i < length(main_); ++i) {
+      if (!gone_[i] && is_replicated_sum(main_[i])) fold_summand(i);
+    }
+    for (int i = 0; i < length(main_); ++i) {
       int at = gone_[i] || !main_[i].is("map") ? kNone : i;
       while (at != kNone) at = merge_with_a_producer(at);
     }
@@ -119,7 +122,7 @@ class Fuser {
     const int result = main_[i].outputs[0];
     const int p = writer_[product];
     if (p == kNone || !main_[p].is("matmul") || main_[p].inputs.size() != 2 ||
-        readers_[product].size() != 1 || kept_[product] || spec(result).channels_last ||
+        !program_.tensors[product].read_once || spec(result).channels_last ||
         spec(result).shape != spec(product).shape) {
       return;
     }
@@ -138,6 +141,31 @@ class Fuser {
     put(i, std::move(matmul));
   }
 
+  // The order of a sum depends on the map that it is in, and what can be merged depends on the
+  // messages that a rank sends. Replicas would drift apart, so such a sum takes in only the map
+  // that makes its summand, on conditions that are the same for all ranks.
+  static bool is_replicated_sum(const Instruction& map) {
+    return map.is("map") && map.replicated &&
+           std::ranges::any_of(map.call.map.outputs, &MapOutput::reduced);
+  }
+
+  void fold_summand(int i) {
+    if (main_[i].inputs.size() != 1 || !program_.tensors[main_[i].inputs[0]].read_once) return;
+    const int p = writer_[main_[i].inputs[0]];
+    if (p == kNone || !may_join(main_[p], main_[i]) || is_altered(main_[p], 0)) return;
+    const Instruction summand = remove(p);
+    const Instruction sum = remove(i);
+    put(i, compose(summand, sum, [](int /*tensor*/) { return false; }));
+  }
+
+  // Whether an output differs from its register, by a reduction or by rounding.
+  bool is_altered(const Instruction& map, std::size_t output) const {
+    const DType dtype = spec(map.outputs[output]).dtype;
+    const auto is_wider = [&](int t) { return spec(t).dtype == DType::f64 && dtype != DType::f64; };
+    return map.call.map.outputs[output].reduced || dtype == DType::bf16 ||
+           std::ranges::any_of(map.inputs, is_wider);
+  }
+
   bool may_join(const Instruction& a, const Instruction& b) const {
     if (!a.is("map") || a.call.map.shape != b.call.map.shape || a.role != b.role ||
         a.micro_batch != b.micro_batch ||
@@ -154,11 +182,9 @@ class Fuser {
   // Where maps p and i can run together: the reader moves up, or else the producer down.
   int meeting_place(int p, int i) const {
     const Instruction& producer = main_[p];
+    if (is_replicated_sum(producer) || is_replicated_sum(main_[i])) return kNone;
     for (std::size_t o = 0; o < producer.outputs.size(); ++o) {
-      const int t = producer.outputs[o];
-      // The reader must see a result as memory would have given it.
-      const bool altered = producer.call.map.outputs[o].reduced || spec(t).dtype == DType::bf16;
-      if (altered && contains(main_[i].inputs, t)) return kNone;
+      if (is_altered(producer, o) && contains(main_[i].inputs, producer.outputs[o])) return kNone;
     }
     if (std::ranges::all_of(main_[i].inputs, [&](int t) { return ready_[t] <= p; })) return p;
     for (const int t : producer.outputs) {
@@ -183,6 +209,7 @@ class Fuser {
       });
       if (merged.inputs.size() + merged.outputs.size() > kMaxTensors) continue;
       merged.chain = std::max(main_[p].chain, main_[i].chain);
+      merged.replicated = false;  // any sum in it is this rank's alone
       remove(p);
       remove(i);
       put(at, std::move(merged));

@@ -25,7 +25,8 @@ Instruction compose(const Instruction& first, const Instruction& second,
   Instruction merged{.call = {.kernel = "map", .map = {second.call.map.shape}},
                      .role = second.role,
                      .micro_batch = second.micro_batch,
-                     .chain = second.chain};
+                     .chain = second.chain,
+                     .replicated = second.replicated};
   std::map<int, int> register_of;  // by tensor
   for (const Instruction* part : {&first, &second}) {
     for (const int t : part->inputs) {

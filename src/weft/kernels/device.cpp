@@ -74,8 +74,7 @@ void* allocate_on_device(std::size_t bytes) {
 template <class To, class From>
 void copy_bytes(void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
-  const Space space;
-  Kokkos::deep_copy(space, Bytes<char, To>(static_cast<char*>(to), bytes),
+  Kokkos::deep_copy(space(), Bytes<char, To>(static_cast<char*>(to), bytes),
                     Bytes<const char, From>(static_cast<const char*>(from), bytes));
   fence();
 }
@@ -96,8 +95,15 @@ struct FillTasks {
 
 }  // namespace
 
+const Space& space() {
+  // Never destroyed, since that would be after Kokkos has ended.
+  static const Space* const instance = new Space();
+  return *instance;
+}
+
 Device::Device(int sharers) : owns_kokkos_(!Kokkos::is_initialized()) {
   if (owns_kokkos_) start_kokkos(wanted_threads(sharers));
+  space();
   set_backend_threads(host_threads());
 }
 
@@ -154,7 +160,7 @@ void fill_bytes(void* device, unsigned char byte, std::size_t bytes) {
 
 // Launches on the host are complete on return, and newer Kokkos allocates the name of a fence.
 void fence() {
-  if constexpr (!kOnHost) Space().fence();
+  if constexpr (!kOnHost) space().fence();
 }
 
 }  // namespace weft::kernels

@@ -7,7 +7,8 @@
 namespace weft::kernels {
 
 // Keeps Kokkos initialised while it lives, unless the application did that already. Kokkos and
-// oneDNN get one thread count: this rank's share of the cores that it may run on.
+// oneDNN get one thread count: this rank's share of the cores that it may run on, or
+// OMP_NUM_THREADS if that is set. With a serial Kokkos it is 1.
 class Device {
  public:
   // `sharers` ranks, this one included, may run on the same cores.

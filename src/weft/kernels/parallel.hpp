@@ -18,12 +18,16 @@ using Space = Kokkos::DefaultExecutionSpace;
 // A task is thousands of elements for a core, and a few for a thread of a GPU.
 constexpr bool kOnHost = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
 
+// The instance that orders all work. From Kokkos 4 on, making one for each launch would allocate.
+const Space& space();
+
 // Runs `tasks(i)` for i in [0, count), under the label Tasks::kLabel.
 template <class Tasks>
 void for_each_task(Index count, const Tasks& tasks) {
   static_assert(sizeof(Tasks::kLabel) <= 16, "a longer label would allocate as a std::string");
   Kokkos::parallel_for(Tasks::kLabel,
-                       Kokkos::RangePolicy<Space, Kokkos::IndexType<Index>>(0, count), tasks);
+                       Kokkos::RangePolicy<Space, Kokkos::IndexType<Index>>(space(), 0, count),
+                       tasks);
 }
 
 // A kernel of one launch. `Tasks` is made from the call and has count() tasks; bind(launch) gives

@@ -44,7 +44,7 @@ double median_seconds(const std::function<void()>& work) {
 }
 
 // In FLOP/s: the better of the matmul primitive and, for f32, the BLAS-like function.
-double rate(const cpu::Product& p) {
+double rate(const Product& p) {
   const auto kernel = cpu::make_onednn_matmul(p);
   if (!kernel) return 0;
   const Buffer a = matrix(p.m * p.k, p.operands);

@@ -141,7 +141,7 @@ class Convolution : public WindowTest {
       const Call call = call_of(kernel, windows.attrs(), inputs, {expected});
       std::unique_ptr<Kernel> made;
       if (slab_bytes > 0 && GetParam() != DType::f64) {
-        made = cpu::make_slab_convolution(cpu::Convolution::of(call), slab_bytes);
+        made = cpu::make_slab_convolution(kernels::Convolution::of(call), slab_bytes);
       }
       check(*(made ? std::move(made) : make_backend_kernel(call)), inputs, {expected});
     };

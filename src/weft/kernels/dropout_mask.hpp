@@ -37,6 +37,18 @@ class DropoutMask {
     }
   }
 
+  // For a GPU's threads, which draw one block each.
+  WEFT_INLINE void set_step(std::uint64_t step) { step_ = step; }
+  WEFT_INLINE PhiloxBlock block_of(Index element) const {
+    return philox(key_, static_cast<std::uint64_t>(element) / 4, step_);
+  }
+  template <class T>
+  WEFT_INLINE T factor(const PhiloxBlock& block, Index element) const {
+    const std::uint32_t even = (element & 2) == 0 ? block.a : block.c;
+    const std::uint32_t odd = (element & 2) == 0 ? block.b : block.d;
+    return ((element & 1) == 0 ? even : odd) >= threshold_ ? static_cast<T>(scale_) : T{0};
+  }
+
  private:
   // Blocks are drawn in groups that fill the widest vectors.
   static constexpr Index kGroup = 16;

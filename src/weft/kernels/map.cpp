@@ -1,5 +1,4 @@
 #include <cstring>
-#include <optional>
 #include <utility>
 
 #include "weft/kernels/device.hpp"
@@ -282,22 +281,6 @@ class MapKernel final : public Kernel {
   Buffer instructions_;
   MapTasks<T> tasks_;
 };
-
-// A map that only changes the memory order is a transpose, for which "copy" has better tiles.
-std::optional<Call> as_reorder(const Call& call) {
-  if (call.outputs.size() != 1) return std::nullopt;
-  const int source = origin_of(call, call.map.outputs.at(0).source);
-  if (source >= length(call.inputs)) return std::nullopt;
-  const TensorSpec& from = call.inputs[source];
-  const TensorSpec& to = call.outputs[0];
-  if (from.dtype != to.dtype || from.shape != call.map.shape || to.shape != call.map.shape ||
-      from.strides() == to.strides()) {
-    return std::nullopt;
-  }
-  return Call{.inputs = call.inputs,
-              .outputs = call.outputs,
-              .copies = {{source, to.shape, 0, from.strides(), 0, to.strides()}}};
-}
 
 }  // namespace
 

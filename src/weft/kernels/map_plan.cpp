@@ -14,19 +14,6 @@ std::vector<TensorSpec> tensors_of(const Call& call) {
   return tensors;
 }
 
-// Follows the memory order that most of the elements have.
-std::vector<Loop> loops_of(const Shape& shape, const std::vector<TensorSpec>& tensors) {
-  std::vector<Shape> strides;
-  strides.reserve(tensors.size());
-  Index votes = 0;
-  for (const TensorSpec& tensor : tensors) {
-    strides.push_back(broadcast_strides(tensor, shape));
-    const bool channels_last = tensor.channels_last && tensor.shape.size() == shape.size();
-    votes += channels_last ? volume(tensor.shape) : -volume(tensor.shape);
-  }
-  return nest_loops(shape, dense_strides(shape, votes > 0), strides);
-}
-
 void set_block(MapGrid& grid, Index elements) {
   const int last = grid.depth - 1;
   std::fill_n(grid.steps, grid.depth, 1);
@@ -115,6 +102,35 @@ void divide_into_tasks(const MapLimits& limits, Index elements, MapPlan& plan) {
 
 }  // namespace
 
+std::vector<Loop> loops_of(const Call& call) {
+  const Shape& shape = call.map.shape;
+  const std::vector<TensorSpec> tensors = tensors_of(call);
+  std::vector<Shape> strides;
+  strides.reserve(tensors.size());
+  Index votes = 0;
+  for (const TensorSpec& tensor : tensors) {
+    strides.push_back(broadcast_strides(tensor, shape));
+    const bool channels_last = tensor.channels_last && tensor.shape.size() == shape.size();
+    votes += channels_last ? volume(tensor.shape) : -volume(tensor.shape);
+  }
+  return nest_loops(shape, dense_strides(shape, votes > 0), strides);
+}
+
+std::optional<Call> as_reorder(const Call& call) {
+  if (call.outputs.size() != 1) return std::nullopt;
+  const int source = origin_of(call, call.map.outputs.at(0).source);
+  if (source >= length(call.inputs)) return std::nullopt;
+  const TensorSpec& from = call.inputs[source];
+  const TensorSpec& to = call.outputs[0];
+  if (from.dtype != to.dtype || from.shape != call.map.shape || to.shape != call.map.shape ||
+      from.strides() == to.strides()) {
+    return std::nullopt;
+  }
+  return Call{.inputs = call.inputs,
+              .outputs = call.outputs,
+              .copies = {{source, to.shape, 0, from.strides(), 0, to.strides()}}};
+}
+
 DType arithmetic_of(const Call& call) {
   const auto wide = [](const TensorSpec& tensor) { return tensor.dtype == DType::f64; };
   return std::ranges::any_of(tensors_of(call), wide) ? DType::f64 : DType::f32;
@@ -140,7 +156,7 @@ MapPlan plan_map(const Call& call, const MapLimits& limits) {
   require(length(tensors) <= kMaxMapTensors, "a map has at most kMaxMapTensors tensors");
   require(call.map.outputs.size() == call.outputs.size(), "a map describes each of its outputs");
   const Index elements = volume(call.map.shape);
-  const std::vector<Loop> loops = loops_of(call.map.shape, tensors);
+  const std::vector<Loop> loops = loops_of(call);
 
   MapPlan plan;
   plan.grid.depth = length(loops);

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "weft/ir/call.hpp"
+#include "weft/kernels/loops.hpp"
 
 // A map is run by an interpreter whose every instruction works on a block of elements, small
 // enough that all registers stay in the first-level cache. The map's dims are merged into as few
@@ -103,6 +105,13 @@ struct MapPlan {
   Index scratch = 0;
   Index accumulators = 0;
 };
+
+// With the strides of the inputs and then the outputs. They follow the memory order that most of
+// the elements have.
+std::vector<Loop> loops_of(const Call& call);
+
+// A map that only changes the memory order is a transpose, for which "copy" has better tiles.
+std::optional<Call> as_reorder(const Call& call);
 
 // The type of a map's arithmetic.
 DType arithmetic_of(const Call& call);

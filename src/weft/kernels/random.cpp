@@ -1,12 +1,9 @@
-#include <cmath>
-#include <numbers>
-
 #include "weft/base/names.hpp"
-#include "weft/base/philox.hpp"
 #include "weft/kernels/dropout_mask.hpp"
 #include "weft/kernels/loops.hpp"
 #include "weft/kernels/makers.hpp"
 #include "weft/kernels/parallel.hpp"
+#include "weft/kernels/random_values.hpp"
 #include "weft/kernels/tile_copy.hpp"
 
 namespace weft::kernels {
@@ -14,25 +11,18 @@ namespace {
 
 constexpr Index kTileElements = kOnHost ? 4096 : 4;
 
-// Element i is number i % 4 of those made from Philox block i / 4.
 template <class T>
 class RandomTasks {
  public:
   static constexpr char kLabel[] = "weft.random";
 
   explicit RandomTasks(const Call& call)
-      : tiling_(Tiling::of_shard(call.outputs[0], kTileElements)),
-        name_hash_(stable_hash(call.attrs.text("name"))),
-        scale_(call.attrs.number("value")),
-        normal_(call.attrs.text("distribution") == "normal") {
-    require(normal_ || call.attrs.text("distribution") == "uniform",
-            "random values are uniform or normal");
-  }
+      : tiling_(Tiling::of_shard(call.outputs[0], kTileElements)), values_(call) {}
 
   Index count() const { return tiling_.count(); }
 
   void bind(const Launch& launch) {
-    key_ = random_key(launch.seed, name_hash_);
+    values_.set_seed(launch.seed);
     output_ = static_cast<T*>(launch.outputs[0]);
   }
 
@@ -44,38 +34,15 @@ class RandomTasks {
       double values[4] = {};
       for (Index c = 0; c < tile.columns; ++c) {
         const Index index = first + c;
-        if (c == 0 || index % 4 == 0) draw(index / 4, values);
-        out[c * tile.other_column] = static_cast<T>(scale_ * values[index % 4]);
+        if (c == 0 || index % 4 == 0) values_.draw(index / 4, values);
+        out[c * tile.other_column] = static_cast<T>(values[index % 4]);
       }
     }
   }
 
  private:
-  // No step has this number, so initial values are unrelated to every dropout mask.
-  static constexpr std::uint64_t kStream = ~std::uint64_t{0};
-
-  WEFT_INLINE void draw(Index block, double* values) const {
-    const PhiloxBlock words = philox(key_, static_cast<std::uint64_t>(block), kStream);
-    make_pair(unit_interval(words.a), unit_interval(words.b), values);
-    make_pair(unit_interval(words.c), unit_interval(words.d), values + 2);
-  }
-
-  WEFT_INLINE void make_pair(double u, double v, double* values) const {
-    if (normal_) {  // Box and Muller
-      const double radius = std::sqrt(-2 * std::log(u));
-      values[0] = radius * std::cos(2 * std::numbers::pi * v);
-      values[1] = radius * std::sin(2 * std::numbers::pi * v);
-    } else {
-      values[0] = 2 * u - 1;
-      values[1] = 2 * v - 1;
-    }
-  }
-
   Tiling tiling_;
-  std::uint64_t name_hash_;
-  double scale_;
-  bool normal_;
-  std::uint64_t key_ = 0;
+  RandomValues values_;
   T* output_ = nullptr;
 };
 

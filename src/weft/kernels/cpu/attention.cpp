@@ -4,13 +4,12 @@
 #include <cmath>
 #include <limits>
 
-#include "weft/base/error.hpp"
-#include "weft/base/names.hpp"
 #include "weft/kernels/cpu/factories.hpp"
 #include "weft/kernels/cpu/tiles.hpp"
 #include "weft/kernels/cpu/workers.hpp"
 #include "weft/kernels/dropout_mask.hpp"
 #include "weft/kernels/math.hpp"
+#include "weft/kernels/problems.hpp"
 
 namespace weft::kernels::cpu {
 namespace {
@@ -24,39 +23,12 @@ constexpr TileForm kAddTransposed{.transpose_a = true, .accumulate = true};
 
 constexpr Index round_up(Index n, Index multiple) { return ceil_div(n, multiple) * multiple; }
 
-struct Problem {
-  explicit Problem(const Call& call)
-      : q(call.inputs.at(0)),
-        batch(q.shape.at(0)),
-        queries(q.shape.at(1)),
-        groups(q.shape.at(2)),
-        heads(q.shape.at(3)),
-        d(q.shape.at(4)),
-        keys(call.inputs.at(1).shape.at(1)),
-        causal(call.attrs.flag("causal")),
-        dropout(call.attrs.number("p")),
-        name_hash(dropout > 0 ? stable_hash(call.attrs.text("name")) : 0),
-        backward(call.kernel == "attention_grad") {
-    for (const TensorSpec& tensor : {call.inputs[1], call.inputs.at(2)}) {
-      require(tensor.shape == Shape{batch, keys, groups, d} && tensor.dtype == q.dtype,
-              "keys and values fit the queries");
-    }
-    require(!backward || call.inputs.at(3).dtype == q.dtype, "dy has the dtype of the queries");
-  }
-
-  TensorSpec q;
-  Index batch, queries, groups, heads, d, keys;
-  bool causal;
-  double dropout;
-  std::uint64_t name_hash;
-  bool backward;
-};
-
 // One worker's tiles. Rows of d elements are padded with zeros to whole blocks, and so are the last
 // keys and queries.
 template <class T>
 struct Tiles {
-  Tiles(const Problem& problem, void* memory) : width(round_up(problem.d, kBlockColumns<T>)) {
+  Tiles(const AttentionProblem& problem, void* memory)
+      : width(round_up(problem.d, kBlockColumns<T>)) {
     const auto take = [&](Index rows, Index columns) {
       void* start = memory != nullptr ? static_cast<std::byte*>(memory) + bytes : nullptr;
       bytes += aligned(rows * columns * static_cast<Index>(sizeof(T)));
@@ -92,7 +64,7 @@ struct Tiles {
 template <class In, class T>
 class Group {
  public:
-  Group(const Problem& problem, const Launch& launch, void* memory, Index index)
+  Group(const AttentionProblem& problem, const Launch& launch, void* memory, Index index)
       : p_(problem),
         launch_(launch),
         tiles_(problem, memory),
@@ -301,7 +273,7 @@ class Group {
     for (Index i = 0; i < block.count; ++i) store(t.sums[i], scale_, dq[i]);
   }
 
-  const Problem& p_;
+  const AttentionProblem& p_;
   const Launch& launch_;
   Tiles<T> tiles_;
   DropoutMask mask_;
@@ -335,7 +307,7 @@ class Attention final : public Kernel {
   }
 
  private:
-  Problem problem_;
+  AttentionProblem problem_;
   std::size_t worker_bytes_;
 };
 

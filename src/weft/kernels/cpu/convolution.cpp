@@ -1,6 +1,5 @@
 #include "weft/kernels/cpu/convolution.hpp"
 
-#include "weft/base/error.hpp"
 #include "weft/kernels/cpu/factories.hpp"
 #include "weft/kernels/cpu/onednn.hpp"
 #include "weft/kernels/cpu/workers.hpp"
@@ -78,35 +77,6 @@ bool is_ordinary(const WindowDim& dim) {
 }
 
 }  // namespace
-
-Convolution Convolution::of(const Call& call) {
-  const TensorSpec* field = &call.inputs.at(0);
-  const TensorSpec* weight = &call.inputs.at(1);
-  const TensorSpec* result = &call.outputs.at(0);
-  Pass pass = Pass::forward;
-  if (call.kernel == "conv_grad_input") {
-    pass = Pass::grad_input;
-    std::swap(field, result);
-  } else if (call.kernel == "conv_grad_weight") {
-    pass = Pass::grad_weight;
-    std::swap(weight, result);
-  }
-  const Convolution conv{.pass = pass,
-                         .geometry = WindowGeometry::of(call.attrs, *field, *result),
-                         .field_channels = field->shape[1],
-                         .result_channels = result->shape[1],
-                         .groups = field->shape[1] / weight->shape.at(1),
-                         .operands = call.inputs[0].dtype};
-  require(conv.groups * weight->shape[1] == conv.field_channels &&
-              conv.result_channels % conv.groups == 0 &&
-              conv.weight_size() == volume(weight->shape),
-          "the shards of a convolution hold whole groups");
-  require(weight->strides() == dense_strides(weight->shape) || weight->shape[1] == 1 ||
-              conv.geometry.kernel_size() == 1,
-          "a convolution's weight is row-major");
-  require(call.inputs[1].dtype == conv.operands, "a convolution's operands have one dtype");
-  return conv;
-}
 
 std::unique_ptr<Kernel> make_convolution(const Call& call) {
   const Convolution conv = Convolution::of(call);

@@ -1,35 +1,9 @@
-#include "weft/kernels/cpu/matmul.hpp"
-
-#include "weft/base/error.hpp"
 #include "weft/kernels/cpu/factories.hpp"
 #include "weft/kernels/cpu/onednn.hpp"
 #include "weft/kernels/cpu/workers.hpp"
 
 namespace weft::kernels::cpu {
 namespace {
-
-Product product_of(const Call& call) {
-  const Shape& a = call.inputs.at(0).shape;
-  const Shape& b = call.inputs.at(1).shape;
-  const Index batch_dims = call.attrs.integer("batch_dims");
-  const Index inner_dims = call.attrs.integer("inner_dims");
-  Product product{.transpose_a = call.attrs.flag("transpose_a"),
-                  .transpose_b = call.attrs.flag("transpose_b"),
-                  .bias = call.inputs.size() == 3,
-                  .operands = call.inputs[0].dtype};
-  const auto inner = product.transpose_a ? a.begin() + batch_dims : a.end() - inner_dims;
-  product.batch = volume(Shape(a.begin(), a.begin() + batch_dims));
-  product.k = volume(Shape(inner, inner + inner_dims));
-  product.m = volume(a) / (product.batch * product.k);
-  product.n = volume(b) / (product.batch * product.k);
-  require(product.batch * product.m * product.n == volume(call.outputs.at(0).shape) &&
-              product.batch * product.k * product.n == volume(b),
-          "the shards of a product fit together");
-  require(call.inputs[1].dtype == product.operands, "a product's operands have one dtype");
-  require(!product.bias || volume(call.inputs[2].shape) == product.n,
-          "a bias has an element for each column");
-  return product;
-}
 
 // oneDNN has no f64 on CPUs.
 class DoubleMatmul final : public Kernel {
@@ -81,7 +55,7 @@ class DoubleMatmul final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_matmul(const Call& call) {
-  const Product product = product_of(call);
+  const Product product = Product::of(call);
   if (product.operands == DType::f64) return std::make_unique<DoubleMatmul>(product);
   if (product.bias && call.inputs[2].dtype == DType::bf16) return nullptr;
   return make_onednn_matmul(product);

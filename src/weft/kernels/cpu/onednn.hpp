@@ -3,9 +3,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "weft/kernels/cpu/convolution.hpp"
-#include "weft/kernels/cpu/matmul.hpp"
 #include "weft/kernels/kernel.hpp"
+#include "weft/kernels/problems.hpp"
 
 // Kernels that are one oneDNN primitive, with f32 or bf16 operands and an f32 output. They are null
 // if oneDNN has no implementation for this CPU.

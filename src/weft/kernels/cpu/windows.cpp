@@ -2,33 +2,7 @@
 
 #include <numeric>
 
-#include "weft/base/error.hpp"
-
 namespace weft::kernels::cpu {
-
-WindowGeometry WindowGeometry::of(const Attrs& attrs, const TensorSpec& field,
-                                  const TensorSpec& result) {
-  WindowGeometry geometry{.batch = field.shape.at(0), .ndim = length(attrs.list("kernel"))};
-  require(geometry.ndim >= 1 && geometry.ndim <= 3, "windows have 1 to 3 dims");
-  for (const TensorSpec* tensor : {&field, &result}) {
-    require(length(tensor->shape) == geometry.ndim + 2 && tensor->shape[0] == geometry.batch,
-            "a field and its result have the same samples and dims");
-    const bool same_either_way =
-        tensor->shape[1] == 1 || volume(tensor->shape) == tensor->shape[0] * tensor->shape[1];
-    require(tensor->channels_last || same_either_way, "windowed tensors are channels-last");
-  }
-  for (int i = 0; i < geometry.ndim; ++i) {
-    const Index stride = attrs.list("stride").at(i);
-    const Index first_window = result.offset.at(i + 2) * stride - attrs.list("padding").at(i);
-    geometry.dims[3 - geometry.ndim + i] = {.field = field.shape[i + 2],
-                                            .result = result.shape[i + 2],
-                                            .kernel = attrs.list("kernel")[i],
-                                            .stride = stride,
-                                            .dilation = attrs.list("dilation").at(i),
-                                            .before = field.offset.at(i + 2) - first_window};
-  }
-  return geometry;
-}
 
 Taps Taps::of_results(const WindowGeometry& geometry) {
   Taps taps;

@@ -3,40 +3,9 @@
 #include <array>
 #include <vector>
 
-#include "weft/ir/call.hpp"
-
-// Sliding windows in the local indices of two shards: one of the field (x or dx), and one of the
-// result (y or dy), which has a position for each window.
+#include "weft/kernels/problems.hpp"
 
 namespace weft::kernels::cpu {
-
-// Window o covers the field at o * stride - before + j * dilation. On shards, the padding on
-// either side may be negative, or wider than a window.
-struct WindowDim {
-  Index field = 1;
-  Index result = 1;
-  Index kernel = 1;
-  Index stride = 1;
-  Index dilation = 1;
-  Index before = 0;
-
-  Index span(Index windows = 1) const {
-    return (windows - 1) * stride + (kernel - 1) * dilation + 1;
-  }
-  Index after() const { return span(result) - before - field; }
-};
-
-struct WindowGeometry {
-  Index batch = 1;
-  int ndim = 1;
-  std::array<WindowDim, 3> dims;  // the last `ndim` are real, and the others have extent 1
-
-  static WindowGeometry of(const Attrs& attrs, const TensorSpec& field, const TensorSpec& result);
-  // These count positions in one sample.
-  Index field_size() const { return dims[0].field * dims[1].field * dims[2].field; }
-  Index result_size() const { return dims[0].result * dims[1].result * dims[2].result; }
-  Index kernel_size() const { return dims[0].kernel * dims[1].kernel * dims[2].kernel; }
-};
 
 // For each position of one shard, the positions of the other that a window links it to. Kernels
 // that gather through it write each output once, so they need no atomics and are deterministic.

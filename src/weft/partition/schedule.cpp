@@ -102,6 +102,27 @@ std::vector<bool> awaited_elsewhere(const Graph& graph) {
   return awaited;
 }
 
+// The backward pass starts at the nodes that finish the loss from the sums over all micro-batches.
+// It needs none of their values, so it must not wait for them as a node does for its origin.
+void detach_from_final_sums(Graph& graph) {
+  std::vector<bool> learned(graph.nodes.size(), false);  // a count of targets is not
+  std::vector<bool> late(graph.nodes.size(), false);
+  for (NodeId n = 0; n < length(graph.nodes); ++n) {
+    Node& node = graph.nodes[n];
+    learned[n] = is_state(node);
+    for (const ValueId input : node.inputs) {
+      const NodeId from = graph.values[input].producer;
+      const bool piece = learned[from] && graph.nodes[from].micro_batch != kNone;
+      if (learned[from]) learned[n] = true;
+      if (node.micro_batch == kNone && (piece || late[from])) late[n] = true;
+    }
+    if (node.role == Role::backward && !late[n] && node.origin != kNone && late[node.origin]) {
+      node.origin = kNone;
+      node.ties.clear();
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Task> play_schedule(PipelineSchedule schedule, const std::vector<int>& devices,
@@ -112,6 +133,7 @@ std::vector<Task> play_schedule(PipelineSchedule schedule, const std::vector<int
 void schedule_pipeline(Graph& graph, PipelineSchedule schedule) {
   // First any valid order, so that liveness can be found.
   reorder(graph, count_to(length(graph.nodes)));
+  detach_from_final_sums(graph);
   const std::vector<bool> live = live_nodes(graph);
   const std::vector<bool> awaited = awaited_elsewhere(graph);
   std::map<std::tuple<int, int, Phase>, std::vector<NodeId>> work;

@@ -8,3 +8,21 @@ target_compile_options(weft_test_command PRIVATE -O0)
 target_include_directories(weft_test_command PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(weft_test_command PRIVATE nlohmann_json::nlohmann_json)
 add_dependencies(weft_test_command weft)
+
+add_library(weft_test_faults MODULE faults.cpp)
+target_link_libraries(weft_test_faults PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(weft_test_workspace STATIC workspace.cpp)
+target_compile_definitions(weft_test_workspace PRIVATE
+  WEFT_FAULTS_LIBRARY="$<TARGET_FILE:weft_test_faults>")
+target_compile_options(weft_test_workspace PRIVATE -O0)
+target_link_libraries(weft_test_workspace PUBLIC weft_test_command)
+add_dependencies(weft_test_workspace weft_test_faults)
+
+weft_test(cli SOURCES commands_test.cpp resume_test.cpp stopping_test.cpp
+  LINKS weft_test_workspace GTest::gtest_main)
+
+# Takes minutes, so ctest leaves it out.
+add_executable(kill_and_resume kill_and_resume.cpp)
+target_compile_options(kill_and_resume PRIVATE -O0)
+target_link_libraries(kill_and_resume PRIVATE weft_test_workspace)

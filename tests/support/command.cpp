@@ -34,6 +34,8 @@ std::vector<std::string> command_line(const Command& command, const fs::path& sc
   words.push_back("OMPI_MCA_btl_vader_backing_directory=" + scratch.string());
   // It would otherwise sleep for seconds after every exit status but 0.
   words.emplace_back("OMPI_MCA_odls_base_sigkill_timeout=0");
+  // Probing for networks is most of the time that a short job takes.
+  words.emplace_back("OMPI_MCA_pml=ob1");
   if (command.ranks > 1) {
     words.insert(words.end(),
                  {WEFT_MPIEXEC, WEFT_RANKS_FLAG, std::to_string(command.ranks), "env"});

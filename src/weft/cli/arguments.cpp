@@ -25,7 +25,6 @@ DeckArguments split_deck_arguments(const Words& words) {
         word.find('=') != std::string::npos && !std::filesystem::is_regular_file(word, ignored);
     (assigns ? deck.overrides : deck.files).push_back(word);
   }
-  if (deck.files.empty()) throw InputError("no deck given, only overrides");
   return deck;
 }
 
@@ -78,7 +77,10 @@ class Parser {
   }
 
   static void add_decks(CLI::App* command, DeckArguments& deck) {
-    const auto take = [&deck](const Words& words) { deck = split_deck_arguments(words); };
+    const auto take = [&deck](const Words& words) {
+      deck = split_deck_arguments(words);
+      if (deck.files.empty()) throw InputError("no deck given, only overrides");
+    };
     command->add_option_function<Words>("DECK", take, "Deck files, and overrides key.path=value")
         ->required();
   }
@@ -111,7 +113,9 @@ class Parser {
   void add_eval() {
     CLI::App* command = add("eval", "Print a checkpoint's metrics on the test set", eval_);
     command->add_option("SOURCE", eval_.source, "A run directory or a checkpoint")->required();
-    command->add_option("OVERRIDE", eval_.overrides, "Changes to its deck, as key.path=value");
+    command->add_option_function<Words>(
+        "CHANGE", [this](const Words& words) { eval_.changes = split_deck_arguments(words); },
+        "Overrides key.path=value, and decks such as a layout");
   }
 
   void add_export() {

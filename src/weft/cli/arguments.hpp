@@ -37,7 +37,7 @@ struct Check {
 
 struct Eval {
   std::string source;
-  std::vector<std::string> overrides;
+  DeckArguments changes;
 };
 
 using Command =

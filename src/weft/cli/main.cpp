@@ -104,8 +104,8 @@ struct Dispatch {
   int operator()(const Eval& eval) const {
     return run_on_devices([&](const comm::World& world) {
       train::Console console = console_of(world);
-      console.say(
-          to_json(train::evaluate_checkpoint(eval.source, eval.overrides, ops, world, console)));
+      console.say(to_json(train::evaluate_checkpoint(eval.source, eval.changes.files,
+                                                     eval.changes.overrides, ops, world, console)));
     });
   }
 

@@ -8,7 +8,6 @@
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/train/compatibility.hpp"
-#include "weft/train/runner.hpp"
 #include "weft/train/state.hpp"
 
 namespace weft::train {
@@ -156,8 +155,7 @@ void Archive::save_if_best(const Session& session, io::Metadata metadata,
                            const Record& evaluation) {
   const std::string& layer = deck_.output.keep_best;
   if (layer.empty()) return;
-  const double value =
-      evaluation.at(contains(deck_.train.metrics, layer) ? measure_name(deck_, layer) : "loss");
+  const double value = evaluation.at(layer == deck_.train.loss ? "loss" : layer);
   if (!std::isfinite(value)) return;
   if (best_ && (deck_.output.best_is_largest ? value <= best_->value : value >= best_->value)) {
     return;

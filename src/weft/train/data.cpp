@@ -16,19 +16,12 @@ std::unique_ptr<io::Dataset> open_training_set(const Deck& deck) {
   if (!deck.train.present) {
     throw InputError("the deck has no 'train' section, so it can be planned but not run");
   }
-  if (deck.data.train.empty()) {
+  if (deck.data.train.empty() && !deck.inputs.empty()) {
     throw InputError(deck.data.where,
                      "the deck has no 'data.train', so there is nothing to run on");
   }
-  auto dataset = std::make_unique<io::Dataset>(deck.inputs, deck.data.train, "train",
-                                               io::Order{deck.train.seed, deck.data.shuffle});
-  if (deck.train.steps == 0 && deck.train.epochs == 0) {
-    throw InputError(deck.train.where, "'train' needs 'steps' or 'epochs'");
-  }
-  if (deck.train.steps == 0 && !dataset->samples()) {
-    throw InputError(deck.train.where, "random data is endless and has no epochs; give 'steps'");
-  }
-  return dataset;
+  return std::make_unique<io::Dataset>(deck.inputs, deck.data.train, "train",
+                                       io::Order{deck.train.seed, deck.data.shuffle});
 }
 
 std::unique_ptr<io::Dataset> open_test_set(const Deck& deck) {

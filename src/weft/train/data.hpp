@@ -11,7 +11,7 @@ struct Deck;
 // A deck's data, and how long a run on it is. Nothing here communicates; errors are InputErrors.
 namespace weft::train {
 
-// Refuses a deck that cannot be trained, or whose run would never end.
+// Refuses a deck that cannot be trained.
 std::unique_ptr<io::Dataset> open_training_set(const Deck& deck);
 // Null if the deck has none.
 std::unique_ptr<io::Dataset> open_test_set(const Deck& deck);

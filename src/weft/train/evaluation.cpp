@@ -72,15 +72,16 @@ std::optional<Record> Evaluation::run(Index step) {
   return record;
 }
 
-Record evaluate_checkpoint(const std::string& source, const std::vector<std::string>& overrides,
-                           const OpTable& ops, const comm::World& world, Console& console) {
+Record evaluate_checkpoint(const std::string& source, const std::vector<std::string>& later_decks,
+                           const std::vector<std::string>& overrides, const OpTable& ops,
+                           const comm::World& world, Console& console) {
   const std::string file = agree_on_checkpoint(world, source);
   const io::Metadata metadata = io::read_contents(world, file).metadata;
 
   Deck deck;
   std::unique_ptr<io::Dataset> dataset;
   read_together(world, [&] {
-    deck = parse_deck(metadata.deck, file, overrides, ops);
+    deck = parse_deck(metadata.deck, file, overrides, ops, later_decks);
     dataset = open_test_set(deck);
     if (!dataset) throw InputError(file, "its deck has no test set; give one as data.test=...");
   });
@@ -90,7 +91,7 @@ Record evaluate_checkpoint(const std::string& source, const std::vector<std::str
   try {
     session.emplace(deck, ops, world, first);
   } catch (const comm::AgreedInputError& error) {
-    if (std::ranges::any_of(overrides, changes_layout)) throw;
+    if (!later_decks.empty() || std::ranges::any_of(overrides, changes_layout)) throw;
     deck.parallel = {};
     session.emplace(deck, ops, world, first);
     console.warn(fmt::format("evaluating data parallel, since the run's layout does not fit: {}",

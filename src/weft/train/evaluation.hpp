@@ -26,7 +26,8 @@ class Evaluation {
 };
 
 // `weft eval`: the test metrics of a checkpoint or a run directory. Needs a kernels::Device.
-Record evaluate_checkpoint(const std::string& source, const std::vector<std::string>& overrides,
-                           const OpTable& ops, const comm::World& world, Console& console);
+Record evaluate_checkpoint(const std::string& source, const std::vector<std::string>& later_decks,
+                           const std::vector<std::string>& overrides, const OpTable& ops,
+                           const comm::World& world, Console& console);
 
 }  // namespace weft::train

@@ -1,7 +1,5 @@
 #include "weft/train/runner.hpp"
 
-#include <array>
-
 #include "weft/deck/deck.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/feed.hpp"
@@ -66,19 +64,9 @@ Outputs Runner::run(const io::Batch& batch, const io::Batch& next,
   return outputs;
 }
 
-std::string measure_name(const Deck& deck, const std::string& layer) {
-  constexpr std::array kTaken{"step", "split", "loss", "grad_norm", "lr", "seconds", "samples"};
-  if (layer == deck.train.loss) return "loss";
-  return contains(kTaken, layer) ? layer + ":metric" : layer;
-}
-
 std::vector<Measure> measures(const Deck& deck, const Outputs& outputs) {
   std::vector<Measure> all{{"loss", outputs.at(deck.train.loss)}};
-  for (const std::string& layer : deck.train.metrics) {
-    const std::string name = measure_name(deck, layer);
-    if (std::ranges::count(all, name, &Measure::name) == 0)
-      all.push_back({name, outputs.at(layer)});
-  }
+  for (const std::string& metric : deck.train.metrics) all.push_back({metric, outputs.at(metric)});
   return all;
 }
 

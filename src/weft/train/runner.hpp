@@ -48,10 +48,7 @@ class Runner {
   std::map<Index, Program> programs_;
 };
 
-// What metrics.jsonl calls a layer: "loss" for the loss, and otherwise its own name unless a line
-// has another use for that.
-std::string measure_name(const Deck& deck, const std::string& layer);
-// The loss, then the metrics.
+// The loss, called "loss" whatever its layer's name, and then the metrics.
 std::vector<Measure> measures(const Deck& deck, const Outputs& outputs);
 
 }  // namespace weft::train

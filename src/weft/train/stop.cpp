@@ -68,14 +68,19 @@ StopReason StopWatcher::poll() {
     next_look_ = now + kLookSeconds;
   }
   // A job takes at least one step, or a chain of short jobs might never get anywhere.
-  const bool late =
-      step_seconds_ > 0 && now + kSafetyFactor * (step_seconds_ + save_seconds_) >= limit_;
+  const double step = std::max(step_seconds_, in_step_ ? in_step_->seconds() : 0);
+  const bool late = step > 0 && now + kSafetyFactor * (step + save_seconds_) >= limit_;
   return late ? StopReason::time_limit : StopReason::none;
 }
 
+void StopWatcher::step_begins() { in_step_.emplace(); }
+
 // A slow step is remembered for a while, but the first one, which warms up, not for ever.
-void StopWatcher::step_took(double seconds) {
+double StopWatcher::step_ends() {
+  const double seconds = in_step_->seconds();
+  in_step_.reset();
   step_seconds_ = std::max(seconds, 0.9 * step_seconds_);
+  return seconds;
 }
 
 void StopWatcher::save_took(double seconds) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "weft/train/clock.hpp"
@@ -25,7 +26,8 @@ class StopWatcher {
 
   StopReason poll();
   // The time limit leaves room for one more step and one save like the ones reported here.
-  void step_took(double seconds);
+  void step_begins();
+  double step_ends();  // returns its seconds
   void save_took(double seconds);
   // Until a save has been timed.
   void expect_save_of(double bytes);
@@ -37,6 +39,7 @@ class StopWatcher {
   std::filesystem::path file_;
   Stopwatch since_start_;
   double limit_;
+  std::optional<Stopwatch> in_step_;
   double step_seconds_ = 0;
   double save_seconds_ = 0;
   bool save_measured_ = false;

@@ -167,7 +167,7 @@ class Trainer {
   }
 
   void step() {
-    const Stopwatch stopwatch;
+    watcher_.step_begins();
     const TrainSettings& train = deck_.train;
     const Index step = progress_.step + 1;
     const io::Batch batch = training_set_->batch_at(progress_.position, deck_.data.batch, step);
@@ -182,8 +182,7 @@ class Trainer {
       lockstep_.ask_to_save();
     }
     const Outputs outputs = runner_->run(batch, next, nn::step_scalars(train.optimizer, lr, step));
-    last_step_seconds_ = stopwatch.seconds();
-    watcher_.step_took(last_step_seconds_);
+    last_step_seconds_ = watcher_.step_ends();
 
     Record record{step, "train", measures(deck_, outputs)};
     record.measures.insert(

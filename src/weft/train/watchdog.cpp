@@ -1,9 +1,10 @@
 #include "weft/train/watchdog.hpp"
 
 #include <fmt/format.h>
-#include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <future>
 #include <map>
 #include <vector>
@@ -72,17 +73,19 @@ std::optional<std::string> confer(const Watchdog::Settings& settings, const std:
   return summarise_notes(settings);
 }
 
-double read_clock(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+// Whether a thread runs or wants to, however busy the node is. True if that cannot be told.
+bool is_runnable(pid_t thread) {
+  std::string line;
+  std::getline(std::ifstream(fmt::format("/proc/self/task/{}/stat", thread)), line);
+  const std::size_t name_end = line.rfind(") ");
+  return name_end == std::string::npos || line[name_end + 2] == 'R';
 }
 
 }  // namespace
 
 Watchdog::Watchdog(Settings settings) : settings_(std::move(settings)) {
   if (settings_.stall_seconds <= 0 || !settings_.on_stall) return;
-  pthread_getcpuclockid(pthread_self(), &processor_clock_);
+  thread_ = gettid();
   ticker_.emplace(tick_seconds(settings_.stall_seconds), [this] { tick(); });
 }
 
@@ -104,18 +107,20 @@ void Watchdog::tick() {
   const std::uint64_t beats = beats_ + (activity_ == nullptr ? 0 : activity_->beats.load());
   quiet_seconds_ = beats == beats_seen_ ? quiet_seconds_ + period : 0;
   beats_seen_ = beats;
-  const double processor = read_clock(processor_clock_);
-  idle_seconds_ = processor > processor_seen_ ? 0 : idle_seconds_ + period;
-  processor_seen_ = processor;
+  if (quiet_seconds_ == 0) {
+    asleep_seconds_ = 0;
+    return;
+  }
+  if (!is_runnable(thread_)) asleep_seconds_ += period;
   const double limit =
       std::max(settings_.stall_seconds, work_ == Work::start_up ? kStartUpSeconds : 0);
-  if (quiet_seconds_ >= limit) bark(idle_seconds_ < quiet_seconds_ / 2);
+  if (quiet_seconds_ >= limit) bark(asleep_seconds_ < quiet_seconds_ / 2);
 }
 
-void Watchdog::bark(bool computing) {
+void Watchdog::bark(bool spinning) {
   const char* instruction = activity_ == nullptr ? nullptr : activity_->operation.load();
-  // MPI spins while it waits, whereas a rank that hangs in the file system uses no processor time.
-  bool waits = work_ == Work::waiting || (work_ != Work::alone && computing);
+  // MPI spins while it waits, whereas a rank that hangs in the file system sleeps.
+  bool waits = work_ == Work::waiting || (work_ != Work::alone && spinning);
   if (instruction != nullptr) waits = activity_->waiting;
   const std::string note = fmt::format("{}'{}'", waits && settings_.ranks > 1 ? kWaiting : kStuck,
                                        instruction != nullptr ? instruction : operation_.load());

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
-#include <ctime>
 #include <filesystem>
 #include <functional>
 #include <mutex>
@@ -52,7 +53,7 @@ class Watchdog {
 
  private:
   void tick();
-  void bark(bool computing);
+  void bark(bool spinning);
 
   Settings settings_;
   std::atomic<std::uint64_t> beats_{0};
@@ -62,11 +63,10 @@ class Watchdog {
   const Activity* activity_ = nullptr;
 
   // These belong to the ticking thread.
-  clockid_t processor_clock_{};
+  pid_t thread_ = 0;  // the one watched
   std::uint64_t beats_seen_ = 0;
-  double processor_seen_ = 0;
   double quiet_seconds_ = 0;
-  double idle_seconds_ = 0;
+  double asleep_seconds_ = 0;  // of those
   std::optional<Ticker> ticker_;
 };
 

@@ -182,7 +182,8 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
   for (const Tree& item : record.items_of("metrics")) {
     const std::string name = scope.text(item, "an entry of " + record.what("metrics"));
     if (name == train.loss || contains(train.metrics, name)) continue;
-    if (contains(std::vector<std::string>{"step", "split", "loss", "grad_norm", "lr", "seconds"},
+    if (contains(std::vector<std::string>{"step", "split", "loss", "grad_norm", "lr", "seconds",
+                                          "samples"},
                  name)) {
       fail(item.at, fmt::format("a metric cannot be named '{}', which the log uses itself", name));
     }

@@ -30,8 +30,7 @@ struct Session::Parts {
     try {
       return kernels::Buffer(std::max(bytes, kAlignment));
     } catch (const std::exception&) {
-      throw Error(fmt::format("rank {} cannot allocate {} of memory for {}", world.rank(),
-                              format_bytes(bytes), purpose));
+      throw Error(fmt::format("cannot allocate {} of memory for {}", format_bytes(bytes), purpose));
     }
   }
 

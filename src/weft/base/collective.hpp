@@ -8,7 +8,8 @@
 
 namespace weft {
 
-// Ascending ranks of the job.
+// Distinct ranks of the job. Sums go by their places in the list, which is that of their mesh, so
+// that groups which are replicas of each other get the same bits.
 using Group = std::vector<int>;
 
 // A run of elements in a buffer that goes to, or comes from, one rank of the job.
@@ -42,6 +43,8 @@ struct Collective {
   // A reduction of parameter gradients. It stays in flight while other collectives come and go,
   // and `Traffic` applies to it.
   bool gradient = false;
+  // Under a hierarchy, all groups that compute this same sum, and so must use one order.
+  std::vector<Group> twins;
 };
 
 // How gradient reductions travel. None of it changes a result beyond summation order.

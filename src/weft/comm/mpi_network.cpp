@@ -74,9 +74,9 @@ class MpiNetwork final : public Network {
     require(std::ranges::all_of(collective.group,
                                 [&](int rank) { return rank >= 0 && rank < length(nodes_); }),
             "the members of a group are ranks of the job");
-    const bool by_node = traffic_.hierarchical && collective.gradient &&
-                         collective.kind == Kind::all_reduce &&
-                         has_hierarchy(collective.group, nodes_);
+    const bool by_node =
+        traffic_.hierarchical && collective.gradient && collective.kind == Kind::all_reduce &&
+        has_hierarchy(collective.group, nodes_) && lie_alike(collective.twins, nodes_);
     reduces_gradients_ = reduces_gradients_ || collective.gradient;
     uses_hierarchy_ = uses_hierarchy_ || by_node;
     return by_node ? make_schedule(collective, rank_, nodes_) : make_schedule(collective, rank_);
@@ -111,7 +111,7 @@ class MpiNetwork final : public Network {
     if (node_count == 1) return "all ranks are on one node";
     if (node_count == length(nodes_)) return "each node has one rank";
     if (reduces_gradients_ && !uses_hierarchy_) {
-      return "no all-reduce of this rank's gradients spans nodes and has two ranks on one";
+      return "no all-reduce of this rank's gradients lies on the nodes in a way that suits it";
     }
     return nullptr;
   }

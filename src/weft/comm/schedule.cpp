@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
 #include <map>
 
 #include "weft/base/error.hpp"
@@ -252,9 +251,7 @@ void check_contract(const Collective& collective, int rank) {
     return std::ranges::equal(segments, group, {}, &Segment::peer);
   };
   if (kind != Kind::exchange) {
-    require(std::ranges::adjacent_find(group, std::greater_equal<>()) == group.end(),
-            "the ranks of a group ascend");
-    require(contains(group, rank), "a rank is a member of its collectives' groups");
+    require(std::ranges::count(group, rank) == 1, "a rank is in its collectives' groups once");
   }
   if (kind == Kind::reduce_scatter || kind == Kind::all_to_all) {
     require(follows_group(collective.sends), "a collective sends a segment to each member");
@@ -273,6 +270,12 @@ bool reduces(const Collective& collective) {
 bool has_hierarchy(const Group& group, const std::vector<int>& nodes) {
   const std::size_t spanned = members_by_node(group, nodes).size();
   return spanned > 1 && spanned < group.size();
+}
+
+bool lie_alike(const std::vector<Group>& groups, const std::vector<int>& nodes) {
+  return std::ranges::all_of(groups, [&](const Group& group) {
+    return members_by_node(group, nodes) == members_by_node(groups.front(), nodes);
+  });
 }
 
 std::vector<Strand> make_schedule(const Collective& collective, int rank,

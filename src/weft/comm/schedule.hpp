@@ -57,6 +57,9 @@ bool reduces(const Collective& collective);
 // Whether a group has several nodes, and several members on one. `nodes` is indexed by rank.
 bool has_hierarchy(const Group& group, const std::vector<int>& nodes);
 
+// Whether the nodes divide all of these groups at the same places.
+bool lie_alike(const std::vector<Group>& groups, const std::vector<int>& nodes);
+
 // The part of `rank` in a collective. Given the node of every rank of the job, an all-reduce works
 // within each node first. The order of summation depends on nothing but these arguments.
 std::vector<Strand> make_schedule(const Collective& collective, int rank,

@@ -48,6 +48,7 @@ void add_communications(Survey& survey, const Plan& plan) {
     };
     Survey::Communication entry{std::string(to_string(collective.kind)), step.role,
                                 collective.group, collective.count * element};
+    std::ranges::sort(entry.ranks);
     for (const int input : step.inputs)
       entry.values.push_back(value_name(plan, plan.placed[input].value));
     if (step.inputs.size() == 1)

@@ -160,6 +160,7 @@ class Distributor {
 Plan distribute(Graph graph, Topology topology, Sharding sharding, const ParallelSettings& settings,
                 bool all_state) {
   Plan plan{std::move(graph), std::move(topology), std::move(sharding)};
+  plan.hierarchical = settings.traffic.hierarchical;
   plan.labels = labels(plan.graph);
   Distributor(plan, settings).run(all_state);
   return plan;

@@ -41,6 +41,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<int> outputs;                  // in `placed`, one for each of the graph's
   std::vector<std::pair<int, int>> updates;  // state and its new value, in `placed`
+  bool hierarchical = false;                 // of the all-reduces of gradients
   std::vector<std::string> labels;           // by value
 };
 

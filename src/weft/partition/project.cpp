@@ -159,13 +159,20 @@ class Projector {
       return;
     }
     const Placed& from = plan_.placed[step.inputs[0]];
-    const Collective base{.dtype = graph_.type(from.value).dtype,
-                          .combiner = from.layout.combiner,
-                          .sequence = sequence,
-                          .gradient = step.gradient};
+    Collective base{.dtype = graph_.type(from.value).dtype,
+                    .combiner = from.layout.combiner,
+                    .sequence = sequence,
+                    .gradient = step.gradient};
     Transport transport;
     if (step.move.kind == Move::Kind::all_reduce) {
-      const Group group = mesh_of(step.inputs[0]).group(position(step.inputs[0]), step.move.axes);
+      const Mesh& mesh = mesh_of(step.inputs[0]);
+      const int own = position(step.inputs[0]);
+      const Group group = mesh.group(own, step.move.axes);
+      if (plan_.hierarchical && step.gradient) {
+        for (const int replica : mesh.group(own, from.layout.replicated_axes(mesh))) {
+          base.twins.push_back(mesh.group(mesh.position(replica), step.move.axes));
+        }
+      }
       transport = reduce_tensors(program_, base, group, sources, results);
     } else {
       Pieces pieces = pieces_of(from.layout, step.move, plan_.topology.meshes, program_.rank);

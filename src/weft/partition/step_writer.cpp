@@ -50,9 +50,12 @@ int StepWriter::move(int source, Move move, const Cause& cause) {
 
 bool StepWriter::add_to_bucket(const Step& step) {
   if (!step.gradient || step.move.kind != Move::Kind::all_reduce) return false;
+  // An element's place in a message decides the order of its sum. Replicas must therefore fill
+  // their buckets alike, which they do if all gradients in one are replicated along the same axes.
   const auto key = [&](const Step& each) {
     const Placed& source = plan_.placed[each.inputs[0]];
     return std::tuple(source.layout.mesh, each.move.axes, source.layout.combiner,
+                      source.layout.replicated_axes(plan_.topology.meshes[source.layout.mesh]),
                       plan_.graph.type(source.value).dtype);
   };
   const DType dtype = std::get<DType>(key(step));

@@ -54,9 +54,10 @@ Group Mesh::group(int position, const std::vector<int>& axes) const {
       member = moved(member, axis, rest % axes_[axis].size);
       rest /= axes_[axis].size;
     }
-    members[i] = ranks_[member];
+    members[i] = member;
   }
   std::ranges::sort(members);
+  for (int& member : members) member = ranks_[member];
   return members;
 }
 

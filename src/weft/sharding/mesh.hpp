@@ -34,7 +34,7 @@ class Mesh {
   // Which of the shards along `axes` a position has; the first axis counts most.
   int shard(int position, const std::vector<int>& axes) const;
   int shard_count(const std::vector<int>& axes) const;
-  // The ranks that differ from a position only along `axes`.
+  // The ranks that differ from a position only along `axes`, in the order of the mesh.
   Group group(int position, const std::vector<int>& axes) const;
   // The mesh at one coordinate of an axis, without that axis.
   Mesh slice(int axis, int coordinate, std::string name) const;

@@ -44,6 +44,7 @@ class Placer {
       node.stage = layer == kNone ? 0 : stage_of[layer];
       if (node.origin != kNone) {
         node.mesh = graph_.nodes[node.origin].mesh;
+        add_before_sending(node);
       } else if (layer != kNone) {
         node.mesh = mesh_for(node, mesh_of_[layer]);
       } else if (is_input(node) && graph_.type(node.outputs[0]).ndim() > 0) {
@@ -55,6 +56,19 @@ class Placer {
   }
 
  private:
+  // Parts of a gradient that arise on one other mesh are added there, so that only the sum travels.
+  void add_before_sending(Node& node) const {
+    if (node.role != Role::backward || node.op->name != "add") return;
+    const Node& a = graph_.producer(node.inputs[0]);
+    const Node& b = graph_.producer(node.inputs[1]);
+    if (a.role != Role::backward || b.role != Role::backward) return;
+    if (a.mesh != b.mesh || a.stage != b.stage || a.mesh == node.mesh) return;
+    node.mesh = a.mesh;
+    node.stage = a.stage;
+    node.origin = kNone;
+    node.ties.clear();
+  }
+
   void place_stages(const PipelineSpec& pipeline) {
     std::ranges::fill(mesh_of_, topology_.devices[0]);
     std::ptrdiff_t previous = 0;

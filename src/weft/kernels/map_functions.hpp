@@ -16,7 +16,7 @@ constexpr double kGeluCubic = kGeluLinear * 0.044715;
 template <Fn kFn, class T>
 WEFT_INLINE T evaluate(T a) {
   if constexpr (kFn == Fn::neg) return -a;
-  if constexpr (kFn == Fn::finite) return a - a == 0 ? T{1} : T{0};
+  if constexpr (kFn == Fn::finite) return std::isfinite(a) ? T{1} : T{0};
   if constexpr (kFn == Fn::abs) return std::abs(a);
   if constexpr (kFn == Fn::exp) return fast_exp(a);
   if constexpr (kFn == Fn::log) return fast_log(a);

@@ -61,10 +61,10 @@ class NormTasks : public RowTasks {
     if (bias == nullptr) {
 #pragma omp simd
       for (Index i = 0; i < width_; ++i) y[i] = (x[i] - mean) * rstd * weight[i];
-    } else {
-#pragma omp simd
-      for (Index i = 0; i < width_; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
+      return;
     }
+#pragma omp simd
+    for (Index i = 0; i < width_; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
   }
 
  private:

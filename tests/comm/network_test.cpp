@@ -281,6 +281,7 @@ TEST_F(NetworkTest, ManyTransfersInFlightSurviveRanksThatPollAtRandom) {
   while (groups.size() < 5) {
     Group group = everyone();
     std::erase_if(group, [&](int) { return shared() % 3 == 0; });
+    std::ranges::shuffle(group, shared);
     if (!group.empty()) groups.push_back(group);
   }
   std::vector<Case> cases(80);
@@ -364,6 +365,19 @@ TEST_F(NetworkTest, DeclaredNodesAreSummedFirst) {
   EXPECT_THAT(all_reduce(mine, Combiner::sum), ElementsAre(0));
   EXPECT_THAT(all_reduce(mine, Combiner::sum, {.hierarchical = true, .ranks_per_node = 3}),
               ElementsAre(1));
+}
+
+TEST_F(NetworkTest, TwinGroupsGetTheSameBitsThoughTheNodesDivideThemDifferently) {
+  if (world.size() != 6) GTEST_SKIP() << "needs 6 ranks";
+  const std::vector<Group> twins{{0, 1, 2}, {3, 4, 5}};
+  const auto network = make_network(world, {.hierarchical = true, .ranks_per_node = 2});
+  const auto transfers = network->prepare(
+      {{.group = twins[world.rank() / 3], .count = 1, .gradient = true, .twins = twins}});
+  float value = std::vector{1e10F, -1e10F, 1.0F}[world.rank() % 3];
+  transfers[0]->start(&value, &value);
+  transfers[0]->wait();
+  EXPECT_THAT(world.all_gather(std::to_string(value)), testing::Each(std::to_string(value)));
+  EXPECT_THAT(network->notes(), ElementsAre(HasSubstr("no all-reduce")));
 }
 
 TEST_F(NetworkTest, EveryMemberGetsTheSameBitsInEveryRun) {

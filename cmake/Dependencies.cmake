@@ -14,12 +14,13 @@ if(NOT HDF5_IS_PARALLEL)
   message(FATAL_ERROR "Weft needs a parallel (MPI) build of HDF5")
 endif()
 
+# Otherwise a Kokkos for CUDA would take over the compilation of every source.
+set(Kokkos_LAUNCH_COMPILER OFF)
 find_package(Kokkos REQUIRED)
-# Tensors would be in device memory, where oneDNN and the reductions between ranks cannot go.
-foreach(device IN ITEMS CUDA HIP SYCL OPENMPTARGET OPENACC)
+foreach(device IN ITEMS HIP SYCL OPENMPTARGET OPENACC)
   if(device IN_LIST Kokkos_DEVICES)
-    message(FATAL_ERROR "The Kokkos in ${Kokkos_DIR} is built for ${device}, but Weft has no GPU "
-      "back end yet. Set Kokkos_ROOT to a Kokkos with only Serial or OpenMP.")
+    message(FATAL_ERROR "The Kokkos in ${Kokkos_DIR} is built for ${device}, for which Weft has no "
+      "back end. Set Kokkos_ROOT to a Kokkos with Serial, OpenMP or CUDA.")
   endif()
 endforeach()
 # Debian's Kokkos, a part of Trilinos, gives its target an include path that does not exist.
@@ -43,5 +44,8 @@ function(weft_find_library target header library)
     INTERFACE_INCLUDE_DIRECTORIES ${${library}_INCLUDE_DIR})
 endfunction()
 
-weft_find_library(Weft::dnnl oneapi/dnnl/dnnl.h dnnl)
 weft_find_library(Weft::xxhash xxhash.h xxhash)
+include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
+if(NOT WEFT_CUDA)
+  weft_find_library(Weft::dnnl oneapi/dnnl/dnnl.h dnnl)
+endif()

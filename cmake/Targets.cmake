@@ -40,3 +40,12 @@ function(weft_test name)
   endforeach()
   set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${WEFT_TEST_ENVIRONMENT}" TIMEOUT 900)
 endfunction()
+
+# weft_test_objects(name sources...)
+# Tests that are compiled once, as weft_tests_<name>, and linked with more than one back end.
+function(weft_test_objects name)
+  add_library(weft_tests_${name} OBJECT ${ARGN})
+  target_compile_options(weft_tests_${name} PRIVATE -O0)
+  target_include_directories(weft_tests_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(weft_tests_${name} PRIVATE weft_ops GTest::gmock GTest::gtest)
+endfunction()

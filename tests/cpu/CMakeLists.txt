@@ -1,5 +1,11 @@
-weft_test(cpu LINKS weft_kernels GTest::gtest_main)
-target_compile_options(test_cpu PRIVATE -fopenmp-simd)
+# These also serve the GPU back end.
+weft_test_objects(backend products_test.cpp windows_test.cpp)
+target_compile_options(weft_tests_backend PRIVATE -fopenmp-simd)
+if(WEFT_CUDA)
+  return()
+endif()
+
+weft_test(cpu SOURCES onednn_test.cpp LINKS weft_tests_backend weft_kernels GTest::gtest_main)
 
 # oneDNN picks other implementations without AVX-512, and refuses bf16.
 add_test(NAME cpu.avx2 COMMAND test_cpu --gtest_brief=1 --gtest_filter=*Matmul*:*Convolution*)

@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include <cstring>
 #include <functional>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "weft/kernels/backend.hpp"
@@ -50,17 +50,23 @@ struct Array {
 class Guarded {
  public:
   explicit Guarded(std::size_t bytes) : buffer_(bytes + 2 * kMargin) {
-    std::memset(buffer_.data(), kFill, buffer_.size());
+    fill_bytes(buffer_.data(), kFill, buffer_.size());
   }
 
   void* data() const { return buffer_.data() + kMargin; }
+  std::string contents() const { return read(kMargin, buffer_.size() - 2 * kMargin); }
   bool intact() const {
     const std::string margin(kMargin, static_cast<char>(kFill));
-    return std::memcmp(buffer_.data(), margin.data(), kMargin) == 0 &&
-           std::memcmp(buffer_.data() + buffer_.size() - kMargin, margin.data(), kMargin) == 0;
+    return read(0, kMargin) == margin && read(buffer_.size() - kMargin, kMargin) == margin;
   }
 
  private:
+  std::string read(std::size_t first, std::size_t count) const {
+    std::string bytes(count, '\0');
+    copy_to_host(bytes.data(), buffer_.data() + first, count);
+    return bytes;
+  }
+
   static constexpr std::size_t kMargin = 4096;
   static constexpr int kFill = 0xff;
   Buffer buffer_;
@@ -71,6 +77,8 @@ class KernelTest : public testing::TestWithParam<DType> {
  protected:
   static constexpr std::uint64_t kSeed = 11;
   static constexpr std::uint64_t kStep = 5;
+  // The error of an f32 result, as a share of its largest element.
+  static constexpr double kRounding = 5e-6;
 
   static void SetUpTestSuite() { static const Device device; }
 
@@ -100,22 +108,24 @@ class KernelTest : public testing::TestWithParam<DType> {
   }
 
   static void check(const std::string& kernel, const Attrs& attrs, const std::vector<Array>& inputs,
-                    const std::vector<Array>& expected) {
+                    const std::vector<Array>& expected, double rounding = kRounding) {
     SCOPED_TRACE(kernel + to_string(attrs));
-    check(*make_backend_kernel(call_of(kernel, attrs, inputs, expected)), inputs, expected);
+    check(*make_backend_kernel(call_of(kernel, attrs, inputs, expected)), inputs, expected,
+          rounding);
   }
 
   // The second launch is on other memory, and must give the same bits.
   static void check(Kernel& kernel, const std::vector<Array>& inputs,
-                    const std::vector<Array>& expected) {
+                    const std::vector<Array>& expected, double rounding = kRounding) {
     std::string shards;
     for (const Array& array : inputs) shards += to_string(array.spec.box()) + " ";
     SCOPED_TRACE(shards + "to " + to_string(expected[0].spec.box()));
     const std::vector<Guarded> first = launch(kernel, inputs, expected);
     const std::vector<Guarded> second = launch(kernel, inputs, expected);
     for (int i = 0; i < length(expected); ++i) {
-      compare(first[i].data(), expected[i]);
-      EXPECT_EQ(std::memcmp(first[i].data(), second[i].data(), expected[i].spec.bytes()), 0);
+      const std::string bytes = first[i].contents();
+      compare(bytes.data(), expected[i], rounding);
+      EXPECT_TRUE(bytes == second[i].contents());
     }
   }
 
@@ -131,21 +141,23 @@ class KernelTest : public testing::TestWithParam<DType> {
     }
     for (int i = 0; i < length(in); ++i) {
       in[i] = memory.emplace_back(inputs[i].spec.bytes()).data();
+      std::string bytes(inputs[i].spec.bytes(), '\0');
       Index place = 0;
       for (const double x : inputs[i].values)
-        store_element(inputs[i].spec.dtype, in[i], place++, x);
+        store_element(inputs[i].spec.dtype, bytes.data(), place++, x);
+      copy_to_device(in[i], bytes.data(), bytes.size());
     }
     kernel.run({in, out, memory.emplace_back(kernel.workspace_bytes()).data(), kSeed, kStep});
     for (const Guarded& guarded : memory) EXPECT_TRUE(guarded.intact());
     return memory;
   }
 
-  static void compare(const void* actual, const Array& expected) {
+  static void compare(const void* actual, const Array& expected, double rounding) {
     double size = 1;
     for (const double x : expected.values)
       size = std::max(size, std::isfinite(x) ? std::abs(x) : 0);
     const DType dtype = expected.spec.dtype;
-    const double rounding = dtype == DType::bf16 ? 0x1p-8 : 5e-6;
+    if (dtype == DType::bf16) rounding = 0x1p-8;
     const double tolerance = size * (dtype == DType::f64 ? 1e-13 : rounding);
     for (int i = 0; i < length(expected.values); ++i) {
       const double got = load_element(dtype, actual, i);
@@ -160,6 +172,6 @@ class KernelTest : public testing::TestWithParam<DType> {
 
 }  // namespace weft::kernels
 
-#define WEFT_TEST_EACH_DTYPE(Suite)                                                          \
-  INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::Values(DType::f32, DType::bf16, DType::f64), \
+#define WEFT_TEST_EACH_DTYPE(Suite)                                                              \
+  INSTANTIATE_TEST_SUITE_P(Kernels, Suite, testing::Values(DType::f32, DType::bf16, DType::f64), \
                            [](const auto& test) { return std::string(to_string(test.param)); })

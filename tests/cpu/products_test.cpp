@@ -182,10 +182,14 @@ class Attention : public KernelTest {
       }
     });
     const Attrs attrs{{"causal", test.causal}, {"p", test.dropout}, {"name", std::string("attn")}};
-    check("attention", attrs, {q, k, v}, {y, lse});
+    // A GPU's tensor cores round the weights, and cuDNN also rounds y and the gradients to bf16.
+    const bool rounds =
+        GetParam() == DType::bf16 && describe_backend().find("cuDNN") != std::string::npos;
+    const double rounding = rounds ? 0x1p-6 : kRounding;
+    check("attention", attrs, {q, k, v}, {y, lse}, rounding);
     // In f32, a score of 100 is not known well enough for gradients at the usual tolerance.
     if (test.spread == 1 || GetParam() == DType::f64) {
-      check("attention_grad", attrs, {q, k, v, dy, y, lse}, {dq, dk, dv});
+      check("attention_grad", attrs, {q, k, v, dy, y, lse}, {dq, dk, dv}, rounding);
     }
   }
 
@@ -221,6 +225,11 @@ TEST_P(Attention, TakesAnotherNumberOfKeys) {
 
 TEST_P(Attention, SurvivesScoresWhoseExponentialsOverflow) {
   check_attention({.shape = {1, 150, 1, 1, 1}, .keys = 150, .causal = true, .spread = 128});
+}
+
+TEST_P(Attention, MatchesTheFullScoreMatrixAtCommonSizes) {
+  check_attention({.shape = {1, 256, 2, 1, 64}, .keys = 256, .causal = true});
+  check_attention({.shape = {2, 128, 1, 2, 64}, .keys = 128});
 }
 
 TEST_P(Attention, NeedsNoRoomForTheScoreMatrix) {

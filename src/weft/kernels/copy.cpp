@@ -10,7 +10,7 @@
 namespace weft::kernels {
 namespace {
 
-constexpr Index kTileElements = kOnHost ? 1 << 14 : 4;
+constexpr Index kTileElements = 1 << 14;
 
 // The output is the leading array of the tiling. `Word` has the size of an element.
 template <class Word>

@@ -7,21 +7,16 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <exception>
 #include <thread>
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/kernels/backend.hpp"
 #include "weft/kernels/parallel.hpp"
+#include "weft/kernels/space.hpp"
 
 namespace weft::kernels {
 namespace {
-
-using Memory = Space::memory_space;
-
-template <class Byte, class Where>
-using Bytes = Kokkos::View<Byte*, Where, Kokkos::MemoryTraits<Kokkos::Unmanaged>>;
 
 int usable_cores() {
 #ifdef __linux__
@@ -39,18 +34,6 @@ int wanted_threads(int sharers) {
 
 int host_threads() { return Kokkos::DefaultHostExecutionSpace().concurrency(); }
 
-void start_kokkos(int threads) {
-#if KOKKOS_VERSION >= 30700
-  if (Kokkos::is_finalized()) throw Error("Kokkos cannot be started twice in one process");
-  Kokkos::initialize(
-      Kokkos::InitializationSettings().set_num_threads(threads).set_disable_warnings(true));
-#else
-  Kokkos::InitArguments arguments(threads);
-  arguments.disable_warnings = true;
-  Kokkos::initialize(arguments);
-#endif
-}
-
 // Kokkos' own allocator knows no huge pages, which spare a large arena most of its TLB misses.
 void* allocate_on_host(std::size_t bytes) {
   constexpr std::size_t kHugePage = std::size_t{2} << 20U;
@@ -63,25 +46,9 @@ void* allocate_on_host(std::size_t bytes) {
   return data;
 }
 
-void* allocate_on_device(std::size_t bytes) {
-  try {
-    return Kokkos::kokkos_malloc<Memory>("weft.buffer", bytes);
-  } catch (const std::exception&) {
-    return nullptr;
-  }
-}
-
-template <class To, class From>
-void copy_bytes(void* to, const void* from, std::size_t bytes) {
-  if (bytes == 0) return;
-  Kokkos::deep_copy(space(), Bytes<char, To>(static_cast<char*>(to), bytes),
-                    Bytes<const char, From>(static_cast<const char*>(from), bytes));
-  fence();
-}
-
 struct FillTasks {
   static constexpr char kLabel[] = "weft.fill";
-  static constexpr Index kBytes = kOnHost ? 1 << 18 : 16;
+  static constexpr Index kBytes = 1 << 18;
 
   unsigned char* data;
   Index bytes;
@@ -95,20 +62,14 @@ struct FillTasks {
 
 }  // namespace
 
-const Space& space() {
-  // Never destroyed, since that would be after Kokkos has ended.
-  static const Space* const instance = new Space();
-  return *instance;
-}
-
-Device::Device(int sharers, int /*local_rank*/) : owns_kokkos_(!Kokkos::is_initialized()) {
-  if (owns_kokkos_) start_kokkos(wanted_threads(sharers));
+Device::Device(int sharers, int /*local_rank*/) : owns_kokkos_(!kokkos_is_running()) {
+  if (owns_kokkos_) start_kokkos(wanted_threads(sharers), 0);
   space();
   set_backend_threads(host_threads());
 }
 
 Device::~Device() {
-  if (owns_kokkos_) Kokkos::finalize();
+  if (owns_kokkos_) stop_kokkos();
 }
 
 std::string describe_device() {
@@ -119,48 +80,29 @@ std::string describe_device() {
 
 Buffer::Buffer(std::size_t bytes) : size_(bytes) {
   if (bytes == 0) return;
-  data_.reset(
-      static_cast<std::byte*>(kOnHost ? allocate_on_host(bytes) : allocate_on_device(bytes)));
+  data_.reset(static_cast<std::byte*>(allocate_on_host(bytes)));
   if (data_ == nullptr) {
     throw Error(fmt::format("out of memory: cannot allocate {}",
                             format_bytes(static_cast<std::int64_t>(bytes))));
   }
 }
 
-void Buffer::Release::operator()(std::byte* data) const {
-  if constexpr (kOnHost) {
-    std::free(data);
-  } else {
-    Kokkos::kokkos_free<Memory>(data);
-  }
-}
+void Buffer::Release::operator()(std::byte* data) const { std::free(data); }
 
 void copy_to_device(void* device, const void* host, std::size_t bytes) {
-  if constexpr (kOnHost) {
-    fence();
-    if (bytes > 0) std::memcpy(device, host, bytes);
-  } else {
-    copy_bytes<Memory, Kokkos::HostSpace>(device, host, bytes);
-  }
+  if (bytes > 0) std::memcpy(device, host, bytes);
 }
 
 void copy_to_host(void* host, const void* device, std::size_t bytes) {
-  if constexpr (kOnHost) {
-    copy_to_device(host, device, bytes);
-  } else {
-    copy_bytes<Kokkos::HostSpace, Memory>(host, device, bytes);
-  }
+  if (bytes > 0) std::memcpy(host, device, bytes);
 }
 
 void fill_bytes(void* device, unsigned char byte, std::size_t bytes) {
   const FillTasks tasks{static_cast<unsigned char*>(device), static_cast<Index>(bytes), byte};
   for_each_task(ceil_div(tasks.bytes, FillTasks::kBytes), tasks);
-  fence();
 }
 
-// Launches on the host are complete on return, and newer Kokkos allocates the name of a fence.
-void fence() {
-  if constexpr (!kOnHost) space().fence();
-}
+// Launches on the host are complete on return.
+void fence() {}
 
 }  // namespace weft::kernels

@@ -51,7 +51,7 @@ struct Chains {
 // A task links a band of rows.
 struct ChainTasks {
   static constexpr char kLabel[] = "weft.chain_ids";
-  static constexpr Index kRows = kOnHost ? 1 << 20 : 16;
+  static constexpr Index kRows = 1 << 20;
 
   Chains chains;
 
@@ -79,7 +79,7 @@ struct RowSumTasks {
   T* output;
 
   KOKKOS_INLINE_FUNCTION void operator()(Index row) const {
-    constexpr Index kChunk = kOnHost ? 1024 : 8;
+    constexpr Index kChunk = 1024;
     const Index features = chains.lookup.features;
     T* out = output + row * features;
     if (chains.first[row] == kNoRow) {

@@ -12,9 +12,7 @@
 namespace weft::kernels {
 namespace {
 
-constexpr MapLimits kLimits =
-    kOnHost ? MapLimits{.block = 1024, .scratch = 9216, .task = 1 << 16, .parts = 64}
-            : MapLimits{.block = 8, .scratch = 1024, .task = 8, .parts = 1 << 14};
+constexpr MapLimits kLimits{.block = 1024, .scratch = 9216, .task = 1 << 16, .parts = 64};
 
 // A plan with the memory of one launch.
 struct BoundMap {
@@ -200,7 +198,7 @@ struct MapTasks {
 template <class Op>
 struct TotalTasks {
   static constexpr char kLabel[] = "weft.map_totals";
-  static constexpr Index kElements = kOnHost ? 2048 : 1;
+  static constexpr Index kElements = 2048;
 
   double* totals;
   Index volume, parts;

@@ -15,13 +15,10 @@ namespace weft::kernels {
 
 using Space = Kokkos::DefaultExecutionSpace;
 
-// A task is thousands of elements for a core, and a few for a thread of a GPU.
-constexpr bool kOnHost = Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible;
-
 // The instance that orders all work. From Kokkos 4 on, making one for each launch would allocate.
 const Space& space();
 
-// Runs `tasks(i)` for i in [0, count), under the label Tasks::kLabel.
+// Runs `tasks(i)` for i in [0, count), under the label Tasks::kLabel. A task is sized for a core.
 template <class Tasks>
 void for_each_task(Index count, const Tasks& tasks) {
   static_assert(sizeof(Tasks::kLabel) <= 16, "a longer label would allocate as a std::string");

@@ -48,7 +48,7 @@ struct RopeTasks {
   T* output;
 
   KOKKOS_INLINE_FUNCTION void operator()(Index task) const {
-    constexpr Index kChunk = kOnHost ? 128 : 4;
+    constexpr Index kChunk = 128;
     const Index time = first_time + task % times;
     const Index width = 2 * half;
     for (Index begin = 0; begin < half; begin += kChunk) {

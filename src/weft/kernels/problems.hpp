@@ -67,6 +67,13 @@ struct Convolution {
   DType operands = DType::f32;
 
   static Convolution of(const Call& call);
+  // Puts what belongs to each tensor in the order of the call's: its inputs, then its output.
+  template <class T>
+  std::array<T, 3> in_call_order(const T& field, const T& weight, const T& result) const {
+    if (pass == Pass::forward) return {field, weight, result};
+    if (pass == Pass::grad_input) return {result, weight, field};
+    return {field, result, weight};
+  }
   Index weight_size() const {
     return result_channels * (field_channels / groups) * geometry.kernel_size();
   }

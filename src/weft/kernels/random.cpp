@@ -9,7 +9,7 @@
 namespace weft::kernels {
 namespace {
 
-constexpr Index kTileElements = kOnHost ? 4096 : 4;
+constexpr Index kTileElements = 4096;
 
 template <class T>
 class RandomTasks {

@@ -68,7 +68,7 @@ class Recording {
  public:
   // Queues work on the compute stream, and on other streams that events fork from it and join to
   // it. It passes its argument on as Launch::replayed_step. It must not allocate or wait for the
-  // GPU, and should have run once before, since libraries load their kernels at the first launch.
+  // GPU, and must have run once before, since libraries set up their kernels at the first launch.
   using Work = std::function<void(const std::uint64_t* step)>;
 
   explicit Recording(Work work);

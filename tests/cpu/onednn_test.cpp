@@ -1,0 +1,71 @@
+// What concerns only the CPU's convolutions. The other tests in this folder suit any back end.
+
+#include "cpu/windows.hpp"
+#include "weft/kernels/cpu/convolution.hpp"
+#include "weft/kernels/cpu/workers.hpp"
+
+namespace weft::kernels {
+namespace {
+
+class CpuConvolution : public ConvolutionTest {
+ protected:
+  std::unique_ptr<Kernel> make(const Call& call) const override {
+    std::unique_ptr<Kernel> made;
+    if (slab_bytes_ > 0 && GetParam() != DType::f64) {
+      made = cpu::make_slab_convolution(Convolution::of(call), slab_bytes_);
+    }
+    return made ? std::move(made) : make_backend_kernel(call);
+  }
+
+  Index slab_bytes_ = 0;
+};
+WEFT_TEST_EACH_DTYPE(CpuConvolution);
+
+TEST_P(CpuConvolution, DoesNotDependOnTheSizeOfSlabs) {
+  for (int trial = 0; trial < 45 && !HasFailure(); ++trial) {
+    const Windows windows = draw_windows(trial);
+    const Channels channels = draw_channels();
+    slab_bytes_ = draw({1, 1000, 4000, 16000});
+    check_passes(windows, channels);
+  }
+}
+
+TEST_P(CpuConvolution, IsRightWhereTheFirstChoiceOfOneDnnIsNot) {
+  check_passes(unsplit({11, 34}, {2, 3}, {1, 1}, {0, 0}, {3, 1}), {2, 4, 5});
+  check_passes(unsplit({3, 1, 2}, {3, 1, 1}, {2, 1, 1}, {1, 0, 0}, {1, 1, 1}), {1, 5, 1});
+  check_passes(unsplit({148}, {1}, {1}, {0}, {1}), {1, 16, 67});
+  check_passes(unsplit({8, 23}, {1, 1}, {2, 1}, {0, 0}, {1, 1}), {1, 2, 20});
+  check_passes(unsplit({14, 21}, {1, 1}, {2, 1}, {0, 0}, {1, 1}), {1, 1, 16});
+}
+
+TEST_P(CpuConvolution, IsRightOnSeveralThreads) {
+  set_backend_threads(3);
+  for (int trial = 0; trial < 12 && !HasFailure(); ++trial) {
+    const Windows windows = draw_windows(trial);
+    check_passes(windows, draw_channels());
+  }
+  set_backend_threads(cpu::worker_count());
+}
+
+TEST_P(CpuConvolution, KeepsItsWorkspaceFarBelowALargeField) {
+  if (GetParam() == DType::bf16 && !has_fast_bf16()) GTEST_SKIP() << "bf16 tensors are copied";
+  for (const Index first_row : {0, 256, 255}) {
+    const Box field{{{first_row, 512}, {0, 2048}}};
+    const Windows windows{{3, 3}, {1, 1}, {1, 1}, {1, 1}, field, {{{256, 512}, {0, 2048}}}};
+    const auto workspace = [&](const std::string& kernel, const TensorSpec& a, const TensorSpec& b,
+                               TensorSpec out) {
+      out.dtype = result_type();
+      return make_backend_kernel({kernel, windows.attrs(), {a, b}, {out}})->workspace_bytes();
+    };
+    const TensorSpec x = windows.spec(windows.field, 16, GetParam());
+    const TensorSpec y = windows.spec(windows.result, 16, GetParam());
+    const TensorSpec w = TensorSpec::whole({16, 16, 3, 3}, GetParam());
+    const Index bound = cpu::worker_count() * (Index{4} << 20U);
+    EXPECT_LE(workspace("conv", x, w, y), bound);
+    EXPECT_LE(workspace("conv_grad_input", y, w, x), bound);
+    EXPECT_LE(workspace("conv_grad_weight", x, y, w), bound);
+  }
+}
+
+}  // namespace
+}  // namespace weft::kernels

@@ -10,6 +10,7 @@
 #include <random>
 #include <thread>
 
+#include "comm/subject.hpp"
 #include "weft/base/names.hpp"
 #include "weft/comm/agreed_error.hpp"
 #include "weft/comm/schedule.hpp"
@@ -49,9 +50,11 @@ struct Case {
   bool gradient = false;
   bool in_place = false;
   int salt = 0;
+  bool regular = false;  // the segments are equal, in order and without gaps instead
 
   Index count(int from, int to) const {
     if (kind == Kind::exchange && from == to) return 0;
+    if (regular) return size;
     const int key =
         (kind == Kind::reduce_scatter ? 0 : from) + (kind == Kind::all_gather ? 0 : 3 * to);
     return size * ((key + salt + 3) % 4) / 3;
@@ -62,12 +65,16 @@ struct Case {
     Index offset = 1;
     for (int i = length(group) - 1; i >= 0; --i) {
       result[i] = {group[i], offset, sending ? count(rank, group[i]) : count(group[i], rank)};
+      if (regular) result[i].offset = 1 + i * size;
       offset += result[i].count + 2;
     }
     return result;
   }
 
-  static Index extent(const std::vector<Segment>& all) { return all[0].offset + all[0].count + 1; }
+  static Index extent(const std::vector<Segment>& all) {
+    const Segment& last = all.front().offset > all.back().offset ? all.front() : all.back();
+    return last.offset + last.count + 1;
+  }
 
   Collective part_of(int rank) const {
     Collective part{kind, dtype, combiner, group, size};
@@ -179,13 +186,13 @@ class NetworkTest : public testing::Test {
   }
 
   void run(std::vector<Case> cases, const Traffic& traffic = {}) const {
-    const auto network = make_network(world, traffic);
+    const auto network = network_under_test(world, traffic);
     Program(*network, world.rank(), std::move(cases)).run_in_turn();
   }
 
   std::vector<float> all_reduce(std::vector<float> values, Combiner combiner,
                                 const Traffic& traffic = {}) const {
-    const auto network = make_network(world, traffic);
+    const auto network = network_under_test(world, traffic);
     const auto transfers = network->prepare(
         {{.combiner = combiner, .group = everyone(), .count = length(values), .gradient = true}});
     transfers[0]->start(values.data(), values.data());
@@ -231,6 +238,16 @@ TEST_F(NetworkTest, MovesEveryDtypeAndLeavesTheGapsAlone) {
   run(cases);
 }
 
+TEST_F(NetworkTest, CarriesEqualSegmentsThatLieSideBySide) {
+  std::vector<Case> cases;
+  for (const Kind kind : {Kind::reduce_scatter, Kind::all_gather, Kind::all_to_all}) {
+    cases.push_back({.kind = kind, .group = everyone(), .size = 1001, .regular = true});
+  }
+  std::ranges::reverse(cases.emplace_back(cases[0]).group);
+  run(cases);
+  run(cases, {.compute_stream = true});
+}
+
 TEST_F(NetworkTest, CutsUpASegmentThatIsTooLongForOneMessage) {
   if (world.size() != 2) GTEST_SKIP() << "needs 2 ranks";
   std::vector<std::int64_t> expected(kMessageBytes / sizeof(std::int64_t) + 3);
@@ -238,7 +255,7 @@ TEST_F(NetworkTest, CutsUpASegmentThatIsTooLongForOneMessage) {
   std::vector<std::int64_t> output(expected.size());
   Collective part{.kind = Kind::exchange, .dtype = DType::i64};
   (world.is_root() ? part.sends : part.receives) = {{1 - world.rank(), 0, length(expected)}};
-  const auto network = make_network(world, {});
+  const auto network = network_under_test(world, {});
   const auto transfers = network->prepare({part});
   transfers[0]->start(expected.data(), output.data());
   transfers[0]->wait();
@@ -247,7 +264,7 @@ TEST_F(NetworkTest, CutsUpASegmentThatIsTooLongForOneMessage) {
 
 TEST_F(NetworkTest, OnlyItsMembersMakeEachOfTheOverlappingGroups) {
   if (world.size() < 4) GTEST_SKIP() << "needs 4 ranks";
-  const auto network = make_network(world, {});
+  const auto network = network_under_test(world, {});
   if (world.rank() >= 4) return;
   std::vector<Collective> parts;
   for (const Group& group : {Group{2, 3}, Group{0, 2}, Group{0, 1}}) {
@@ -261,7 +278,7 @@ TEST_F(NetworkTest, OnlyItsMembersMakeEachOfTheOverlappingGroups) {
 }
 
 TEST_F(NetworkTest, ALaterProgramReusesTheGroups) {
-  const auto network = make_network(world, {});
+  const auto network = network_under_test(world, {});
   const std::vector<Case> cases{{Kind::all_reduce, everyone(), 5}};
   Program first(*network, world.rank(), cases);
   // One rank at a time, which would block if the group were made again.
@@ -295,7 +312,7 @@ TEST_F(NetworkTest, ManyTransfersInFlightSurviveRanksThatPollAtRandom) {
                 .in_place = kind == Kind::all_reduce && shared() % 2 == 0,
                 .salt = i};
   }
-  const auto network = make_network(world, {true, 2, 3});
+  const auto network = network_under_test(world, {true, 2, 3});
   Program program(*network, world.rank(), cases);
 
   for (int step = 0; step < 2; ++step) {
@@ -316,12 +333,13 @@ TEST_F(NetworkTest, ManyTransfersInFlightSurviveRanksThatPollAtRandom) {
 }
 
 TEST_F(NetworkTest, ProgressAloneCompletesEveryKind) {
+  if (!tests_mpi()) GTEST_SKIP() << "a GPU's results come with the wait";
   std::vector<Case> cases;
   for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather,
                           Kind::all_to_all, Kind::exchange}) {
     cases.push_back({kind, everyone(), kind == Kind::all_reduce ? 5 * kWindow : kWindow / 2});
   }
-  const auto network = make_network(world, {});
+  const auto network = network_under_test(world, {});
   network->progress();
   Program program(*network, world.rank(), cases);
   for (int i = 0; i < length(cases); ++i) program.start(i);
@@ -333,9 +351,10 @@ TEST_F(NetworkTest, ProgressAloneCompletesEveryKind) {
 
 // Rank 0 holds a reduction back until a later one on the same group is complete.
 TEST_F(NetworkTest, NeitherASmallCollectiveNorAnotherCommunicatorQueuesBehindAGradient) {
+  if (!tests_mpi()) GTEST_SKIP() << "NCCL needs one order of starts";
   const Case gradient{.group = everyone(), .size = 3 * kWindow, .gradient = true};
   for (const bool later_is_gradient : {false, true}) {
-    const auto network = make_network(world, {.communicators = later_is_gradient ? 2 : 1});
+    const auto network = network_under_test(world, {.communicators = later_is_gradient ? 2 : 1});
     Program program(*network, world.rank(),
                     {gradient, {.group = everyone(), .size = 3, .gradient = later_is_gradient}});
     if (!world.is_root()) program.start(0);
@@ -349,7 +368,7 @@ TEST_F(NetworkTest, NeitherASmallCollectiveNorAnotherCommunicatorQueuesBehindAGr
 TEST_F(NetworkTest, HierarchicalAllReduceWorksOnEqualAndUnequalNodes) {
   for (const int ranks_per_node : {2, 3}) {
     std::vector<Case> cases;
-    for (const Index size : {Index{1}, 4 * kWindow + 3}) {
+    for (const Index size : {Index{1}, Index{600}, 4 * kWindow + 3}) {
       cases.push_back({.group = everyone(), .size = size, .gradient = true});
       cases.push_back({.group = everyone(), .size = size, .gradient = true, .in_place = true});
     }
@@ -370,7 +389,7 @@ TEST_F(NetworkTest, DeclaredNodesAreSummedFirst) {
 TEST_F(NetworkTest, TwinGroupsGetTheSameBitsThoughTheNodesDivideThemDifferently) {
   if (world.size() != 6) GTEST_SKIP() << "needs 6 ranks";
   const std::vector<Group> twins{{0, 1, 2}, {3, 4, 5}};
-  const auto network = make_network(world, {.hierarchical = true, .ranks_per_node = 2});
+  const auto network = network_under_test(world, {.hierarchical = true, .ranks_per_node = 2});
   const auto transfers = network->prepare(
       {{.group = twins[world.rank() / 3], .count = 1, .gradient = true, .twins = twins}});
   float value = std::vector{1e10F, -1e10F, 1.0F}[world.rank() % 3];
@@ -407,14 +426,16 @@ TEST_F(NetworkTest, AMaximumKeepsANaNFromAnyRank) {
 }
 
 TEST_F(NetworkTest, NotesSettingsThatCannotApply) {
-  const auto notes = [&](const Traffic& traffic) { return make_network(world, traffic)->notes(); };
+  const auto notes = [&](const Traffic& traffic) {
+    return network_under_test(world, traffic)->notes();
+  };
   EXPECT_THAT(notes({}), ElementsAre());
   EXPECT_THAT(notes({true, 1, world.size()}), ElementsAre(HasSubstr("on one node")));
   EXPECT_THAT(notes({false, 1, 2}), ElementsAre(HasSubstr("ranks_per_node")));
   EXPECT_EQ(notes({.communicators = 2}).size(), world.size() == 1 ? 1 : 0);
   if (world.size() < 3) return;
   EXPECT_THAT(notes({true, 1, 1}), ElementsAre(HasSubstr("each node has one rank")));
-  const auto network = make_network(world, {true, 1, 2});
+  const auto network = network_under_test(world, {true, 1, 2});
   network->prepare({{.group = {world.rank()}, .count = 1, .gradient = true}});
   EXPECT_THAT(network->notes(), ElementsAre(HasSubstr("no all-reduce")));
   network->prepare({{.group = everyone(), .count = 1, .gradient = true}});
@@ -422,16 +443,17 @@ TEST_F(NetworkTest, NotesSettingsThatCannotApply) {
 }
 
 TEST_F(NetworkTest, RefusesWhatItCannotCarry) {
-  EXPECT_THROW(make_network(world, {.communicators = 0}), AgreedInputError);
-  const auto network = make_network(world, {});
+  EXPECT_THROW(network_under_test(world, {.communicators = 0}), AgreedInputError);
+  const auto network = network_under_test(world, {});
   EXPECT_THROW(network->prepare({{.dtype = DType::bf16, .group = everyone(), .count = 1}}), Error);
   EXPECT_THROW(network->prepare({{.group = {world.rank(), world.size()}}}), Error);
   EXPECT_THROW(network->prepare({{.kind = Kind::all_gather, .group = everyone()}}), Error);
 }
 
 TEST_F(NetworkTest, ATransferCanBeDestroyedInFlight) {
+  if (!tests_mpi()) GTEST_SKIP() << "NCCL cannot cancel one receive";
   if (world.size() < 2) GTEST_SKIP() << "needs 2 ranks";
-  const auto network = make_network(world, {});
+  const auto network = network_under_test(world, {});
   float never_written = 1;
   const int silent = (world.rank() + 1) % world.size();
   network->prepare({{.kind = Kind::exchange, .receives = {{silent, 0, 1}}}})[0]->start(

@@ -35,6 +35,7 @@ struct Collective {
   Group group;
   Index count = 0;  // elements in the input buffer
   // In the order of the group. Segments may be empty, unordered in the buffer, and leave gaps.
+  // Those of a reduce-scatter or an all-gather are the same on all members.
   std::vector<Segment> sends;
   std::vector<Segment> receives;
   // The place in the program's global order, the same on all ranks. Each rank starts its
@@ -47,11 +48,13 @@ struct Collective {
   std::vector<Group> twins;
 };
 
-// How gradient reductions travel. None of it changes a result beyond summation order.
+// How collectives travel, above all those of gradients. None of it changes a result beyond
+// summation order.
 struct Traffic {
-  bool hierarchical = false;  // all-reduce within each node, then across nodes
-  int communicators = 1;      // for each group, used in turn
-  int ranks_per_node = 0;     // declares the node boundaries; 0 asks MPI
+  bool hierarchical = false;    // all-reduce within each node, then across nodes
+  int communicators = 1;        // for each group, used in turn
+  int ranks_per_node = 0;       // declares the node boundaries; 0 asks MPI
+  bool compute_stream = false;  // NCCL runs among the kernels, not beside them
 };
 
 }  // namespace weft

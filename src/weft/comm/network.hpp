@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,9 +42,14 @@ class Network {
   virtual void progress() = 0;
   // One line for each setting that cannot apply here, such as a hierarchy on one node.
   virtual std::vector<std::string> notes() const = 0;
+  // Whether transfers only queue work on a GPU, so that a kernels::Recording can hold them.
+  virtual bool can_be_recorded() const { return false; }
+  // A failure that no call has thrown, after which transfers give no results. Any thread may ask.
+  virtual std::optional<std::string> fault() { return std::nullopt; }
 };
 
-// Collective over the world, which must outlive the network, as that must its transfers.
+// For host memory. Collective over the world, which must outlive the network, as that must its
+// transfers.
 std::unique_ptr<Network> make_network(const World& world, const Traffic& traffic);
 
 }  // namespace weft::comm

@@ -146,17 +146,6 @@ class AllReduce {
   DType dtype_;
 };
 
-std::vector<Members> members_by_node(const Group& group, const std::vector<int>& nodes) {
-  std::map<int, int> numbers;
-  std::vector<Members> teams;
-  for (int i = 0; i < length(group); ++i) {
-    const auto [entry, is_new] = numbers.try_emplace(nodes[group[i]], length(teams));
-    if (is_new) teams.emplace_back();
-    teams[entry->second].push_back(i);
-  }
-  return teams;
-}
-
 std::vector<Strand> all_reduce(const Collective& collective, int me,
                                const std::vector<int>& nodes) {
   Members everyone(collective.group.size());
@@ -244,6 +233,8 @@ std::vector<Segment> by_position(std::vector<Segment> segments) {
   return segments;
 }
 
+}  // namespace
+
 void check_contract(const Collective& collective, int rank) {
   const Kind kind = collective.kind;
   const Group& group = collective.group;
@@ -261,7 +252,16 @@ void check_contract(const Collective& collective, int rank) {
   }
 }
 
-}  // namespace
+std::vector<Members> members_by_node(const Group& group, const std::vector<int>& nodes) {
+  std::map<int, int> numbers;
+  std::vector<Members> teams;
+  for (int i = 0; i < length(group); ++i) {
+    const auto [entry, is_new] = numbers.try_emplace(nodes[group[i]], length(teams));
+    if (is_new) teams.emplace_back();
+    teams[entry->second].push_back(i);
+  }
+  return teams;
+}
 
 bool reduces(const Collective& collective) {
   return collective.kind == Kind::all_reduce || collective.kind == Kind::reduce_scatter;

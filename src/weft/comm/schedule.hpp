@@ -51,6 +51,12 @@ struct Round {
 // received in the strand of the same number, and different strands touch different elements.
 using Strand = std::vector<Round>;
 
+// Throws unless the collective is a well-formed part of this rank.
+void check_contract(const Collective& collective, int rank);
+
+// The positions in a group, for each of its nodes. `nodes` is indexed by rank.
+std::vector<std::vector<int>> members_by_node(const Group& group, const std::vector<int>& nodes);
+
 // Whether a collective combines values. Any other is one round, and needs no scratch buffer.
 bool reduces(const Collective& collective);
 

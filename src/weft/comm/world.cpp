@@ -103,6 +103,10 @@ World::World(MPI_Comm communicator)
   core_sharers_ = count_core_sharers(node);
 }
 
+int World::local_rank() const {
+  return static_cast<int>(std::count(nodes_.begin(), nodes_.begin() + rank_, nodes_[rank_]));
+}
+
 void World::barrier() const { check(MPI_Barrier(handle()), "MPI_Barrier"); }
 
 void World::all_reduce(std::span<double> values, Combiner combiner) const {

@@ -27,6 +27,8 @@ class World {
   MPI_Comm handle() const { return communicator_.handle(); }
   // For each rank, the number of its node, counted from 0.
   const std::vector<int>& nodes() const { return nodes_; }
+  // This rank's place among those of its node.
+  int local_rank() const;
   // The ranks of this node, this one included, that may run on this rank's cores.
   int core_sharers() const { return core_sharers_; }
 

@@ -103,6 +103,17 @@ std::vector<int> peers_of(const Collective& collective) {
 
 using Starts = std::vector<std::map<int, const Collective*>>;  // by rank and sequence number
 
+// NCCL has other calls for segments that lie side by side, and all members must make the same ones.
+bool lie_alike(const Collective& a, const Collective& b) {
+  const auto same = [](const std::vector<Segment>& x, const std::vector<Segment>& y) {
+    return std::ranges::equal(x, y, [](const Segment& s, const Segment& t) {
+      return s.offset == t.offset && s.count == t.count;
+    });
+  };
+  if (a.kind == Collective::Kind::reduce_scatter) return same(a.sends, b.sends);
+  return a.kind != Collective::Kind::all_gather || same(a.receives, b.receives);
+}
+
 // Members of a group are compared with the next one round it, which chains them all together.
 void check_agreement(const Starts& starts, int rank, const Collective& mine) {
   std::vector<int> peers = peers_of(mine);
@@ -118,6 +129,7 @@ void check_agreement(const Starts& starts, int rank, const Collective& mine) {
     const Collective& theirs = *found->second;
     check(mine.kind == theirs.kind && mine.dtype == theirs.dtype &&
               mine.combiner == theirs.combiner && mine.group == theirs.group &&
+              lie_alike(mine, theirs) &&
               count_for(mine, rank, peer, true) == count_for(theirs, peer, rank, false) &&
               count_for(mine, rank, peer, false) == count_for(theirs, peer, rank, true),
           "ranks {} and {} disagree about #{}", rank, peer, mine.sequence);

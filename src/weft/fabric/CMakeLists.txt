@@ -1,0 +1,8 @@
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
+if(WEFT_CUDA)
+  add_library(weft_fabric STATIC ${gpu_sources})
+  target_link_libraries(weft_fabric PRIVATE Weft::nccl)
+else()
+  add_library(weft_fabric STATIC cpu/connect.cpp)
+endif()
+target_link_libraries(weft_fabric PUBLIC weft_comm PRIVATE weft_kernels)

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <fstream>
 #include <iostream>
+#include <memory>
 
 #include "weft/base/error.hpp"
 #include "weft/cli/arguments.hpp"
@@ -47,9 +48,18 @@ int run_on_ranks(const std::function<void(const comm::World&)>& work) {
   });
 }
 
+// A rank with no GPU to use is reported once, and the others leave with it.
+std::unique_ptr<kernels::Device> open_device(const comm::World& world) {
+  std::unique_ptr<kernels::Device> device;
+  world.together([&] {
+    device = std::make_unique<kernels::Device>(world.core_sharers(), world.local_rank());
+  });
+  return device;
+}
+
 int run_on_devices(const std::function<void(const comm::World&)>& work) {
   return run_on_ranks([&](const comm::World& world) {
-    const kernels::Device device(world.core_sharers());
+    const auto device = open_device(world);
     work(world);
   });
 }
@@ -74,7 +84,7 @@ struct Dispatch {
     return run_job([&](const comm::World& world) {
       Deck deck;
       train::read_together(world, [&] { deck = read(run.deck); });
-      const kernels::Device device(world.core_sharers());
+      const auto device = open_device(world);
       train::Console console = console_of(world);
       const auto ending = train::run(deck, ops, world, {console, since_start, end_stalled_job});
       return ending == train::Ending::finished ? kFinished : kStopped;

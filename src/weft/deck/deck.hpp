@@ -39,7 +39,9 @@ struct TrainSettings {
   Index epochs = 0;  // 0 for no limit
   std::uint64_t seed = 0;
   DType precision = DType::f32;
-  Index eval_every = 0;  // in steps; 0 evaluates only at the end
+  bool tf32 = false;        // a GPU may round the f32 operands of products to 10 bits
+  bool cuda_graph = false;  // a GPU replays each step as a whole
+  Index eval_every = 0;     // in steps; 0 evaluates only at the end
   nn::OptimizerSettings optimizer;
   nn::ScheduleSettings schedule;
   InitSettings init;

@@ -222,6 +222,7 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
                                  nested("gradient_scale"),
                                  nested("gradients"),
                                  integer("ranks_per_node", nn::kCount).or_else(Index{0}),
+                                 choice("stream", {"own", "compute"}),
                                  nested("passes"),
                                  flag("search", false),
                                  nested("memory"),
@@ -267,6 +268,7 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
   if (const Tree* gradients = record.given("gradients"))
     read_gradients(*gradients, scope, parallel);
   parallel.traffic.ranks_per_node = static_cast<int>(record.integer("ranks_per_node"));
+  parallel.traffic.compute_stream = record.text("stream") == "compute";
   if (const Tree* passes = record.given("passes")) parallel.passes = read_passes(*passes, scope);
   return parallel;
 }

@@ -97,6 +97,7 @@ void write_execution(const ParallelSettings& parallel, Tree& out) {
   put("gradients", "hierarchical", parallel.traffic.hierarchical, usual.traffic.hierarchical);
   put("gradients", "communicators", parallel.traffic.communicators, usual.traffic.communicators);
   put(nullptr, "ranks_per_node", parallel.traffic.ranks_per_node, usual.traffic.ranks_per_node);
+  if (parallel.traffic.compute_stream) out.set("stream", word("compute"));
   for (const PassSwitch& entry : kPassSwitches)
     put("passes", entry.key, parallel.passes.*entry.member, true);
 }

@@ -167,6 +167,8 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
                                  integer("epochs", nn::kCount).or_else(Index{0}),
                                  integer("seed", nn::kNonNegative).or_else(Index{0}),
                                  choice("precision", {"f32", "bf16", "f64"}),
+                                 flag("tf32", false),
+                                 flag("cuda_graph", false),
                                  integer("eval_every", kStepsOrZero).or_else(Index{0}),
                                  number("clip_norm", nn::kNonNegative).or_else(0.0),
                                  nested("optimizer"),
@@ -196,6 +198,8 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
   }
   train.seed = static_cast<std::uint64_t>(record.integer("seed"));
   train.precision = *parse_dtype(record.text("precision"));
+  train.tf32 = record.flag("tf32");
+  train.cuda_graph = record.flag("cuda_graph");
   train.eval_every = record.integer("eval_every");
 
   std::optional<double> stated_lr;

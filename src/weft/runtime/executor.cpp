@@ -5,8 +5,9 @@
 #include <chrono>
 #include <map>
 #include <thread>
+#include <utility>
 
-#include "weft/kernels/device.hpp"
+#include "weft/base/error.hpp"
 
 namespace weft {
 namespace {
@@ -23,6 +24,11 @@ std::string describe(const Program& program, const Instruction& instruction) {
                      name.substr(0, name.find_first_of("'%", 1)));
 }
 
+Call with_tf32(Call call) {
+  call.attrs.set("tf32", true);
+  return call;
+}
+
 }  // namespace
 
 Shard shard_of(const Port& port, const Program& program) {
@@ -37,8 +43,8 @@ Shard shard_of(const Port& port, const Program& program) {
           port.replicas};
 }
 
-Executor::Executor(RankProgram compiled, std::uint64_t seed, Stress stress, Activity& activity)
-    : compiled_(std::move(compiled)), seed_(seed), stress_(stress), activity_(activity) {
+Executor::Executor(RankProgram compiled, const Settings& settings, Activity& activity)
+    : compiled_(std::move(compiled)), settings_(settings), activity_(activity) {
   Program& program = compiled_.program;
   for (const auto& [state, value] : compiled_.memory.late_updates) {
     program.main.push_back(program.copy(value, state));
@@ -46,7 +52,8 @@ Executor::Executor(RankProgram compiled, std::uint64_t seed, Stress stress, Acti
   for (const Instruction& instruction : program.startup) startup_.push_back(prepare(instruction));
   for (const Instruction& instruction : program.main) main_.push_back(prepare(instruction));
   for (const MemoryPlan::Release& release : compiled_.memory.releases) {
-    if (stress.poison && release.after >= 0) main_[release.after].releases.push_back(release);
+    if (settings.stress.poison && release.after >= 0)
+      main_[release.after].releases.push_back(release);
   }
   for (const Port& port : program.inputs) inputs_.push_back(shard_of(port, program));
   for (const Port& port : program.outputs) outputs_.push_back(shard_of(port, program));
@@ -56,7 +63,8 @@ Executor::Action Executor::prepare(const Instruction& instruction) {
   Action action{&instruction};
   if (instruction.kind != Kind::wait) action.description = describe(program(), instruction);
   if (instruction.kind == Kind::call && !instruction.is("view") && !instruction.is("zero")) {
-    action.kernel = kernels::make_kernel(instruction.call);
+    action.kernel =
+        kernels::make_kernel(settings_.tf32 ? with_tf32(instruction.call) : instruction.call);
     workspace_bytes_ =
         std::max(workspace_bytes_, static_cast<Index>(action.kernel->workspace_bytes()));
   }
@@ -105,34 +113,67 @@ void Executor::bind(std::byte* scratch, const std::vector<void*>& state) {
 }
 
 void Executor::initialize_state() {
-  for (const Action& action : startup_) perform(action, 0);
-  activity_.operation.store(nullptr, std::memory_order_relaxed);
+  perform(startup_, 0);
+  drain();
 }
 
 void Executor::run(std::uint64_t step) {
-  for (const Action& action : main_) perform(action, step);
+  launch(step);
+  drain();
+}
+
+// The first run is never recorded: libraries load their kernels in it, and NCCL connects its peers.
+void Executor::launch(std::uint64_t step) {
+  if (!settings_.replay || !std::exchange(has_run_, true)) return perform(main_, step);
+  if (!recording_) {
+    recording_.emplace([this](const std::uint64_t* replayed) { perform(main_, 0, replayed); });
+  }
+  recording_->replay(step);
+}
+
+void Executor::drain() {
+  stream_.record(drained_);
+  wait_for(drained_);
+}
+
+// A failed collective never ends by itself, and one that was aborted ends with garbage.
+void Executor::wait_for(const kernels::Event& event) {
+  activity_.waiting.store(true, std::memory_order_relaxed);
+  activity_.operation.store("the GPU's work", std::memory_order_relaxed);
+  for (bool reached = false; !reached;) {
+    reached = event.reached();
+    if (const auto fault = network_->fault()) throw Error(*fault);
+    if (!reached) std::this_thread::yield();
+  }
+  activity_.operation.store(nullptr, std::memory_order_relaxed);
+  activity_.waiting.store(false, std::memory_order_relaxed);
+}
+
+void Executor::perform(const std::vector<Action>& actions, std::uint64_t step,
+                       const std::uint64_t* replayed_step) {
+  for (const Action& action : actions) perform(action, step, replayed_step);
   activity_.operation.store(nullptr, std::memory_order_relaxed);
 }
 
-void Executor::perform(const Action& action, std::uint64_t step) {
+void Executor::perform(const Action& action, std::uint64_t step,
+                       const std::uint64_t* replayed_step) {
   activity_.beats.fetch_add(1, std::memory_order_relaxed);
   activity_.operation.store(action.description.c_str(), std::memory_order_relaxed);
   const Instruction& instruction = *action.instruction;
   if (action.kernel) {
-    action.kernel->run(
-        {action.inputs, action.outputs, scratch_ + compiled_.memory.arena_bytes, seed_, step});
+    action.kernel->run({action.inputs, action.outputs, scratch_ + compiled_.memory.arena_bytes,
+                        settings_.seed, step, replayed_step});
     // MPI moves a message only while it is being called.
     network_->progress();
   } else if (instruction.is("zero")) {
     for (std::size_t o = 0; o < action.outputs.size(); ++o) {
-      kernels::fill_bytes(action.outputs[o], 0, instruction.call.outputs[o].bytes());
+      stream_.fill(action.outputs[o], 0, instruction.call.outputs[o].bytes());
     }
   } else if (instruction.kind == Kind::start) {
-    if (stress_.delay_microseconds > 0 &&
+    if (settings_.stress.delay_microseconds > 0 &&
         (instruction.collective.sequence + program().rank) % 3 == 0) {
-      std::this_thread::sleep_for(std::chrono::microseconds(stress_.delay_microseconds));
+      std::this_thread::sleep_for(std::chrono::microseconds(settings_.stress.delay_microseconds));
     }
-    kernels::fence();
     action.transfer->start(action.inputs.empty() ? nullptr : action.inputs[0],
                            action.outputs.empty() ? nullptr : action.outputs[0]);
   } else if (instruction.kind == Kind::wait) {
@@ -141,7 +182,7 @@ void Executor::perform(const Action& action, std::uint64_t step) {
     activity_.waiting.store(false, std::memory_order_relaxed);
   }
   for (const MemoryPlan::Release& release : action.releases) {
-    kernels::fill_bytes(scratch_ + release.offset, 0xff, release.bytes);
+    stream_.fill(scratch_ + release.offset, 0xff, release.bytes);
   }
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "weft/comm/network.hpp"
 #include "weft/compile/compiler.hpp"
 #include "weft/kernels/kernel.hpp"
+#include "weft/kernels/stream.hpp"
 #include "weft/runtime/session.hpp"
 
 namespace weft {
@@ -14,8 +16,15 @@ namespace weft {
 // Runs one rank's program. Everything is prepared beforehand, so a step only walks a list.
 class Executor final : public Executable {
  public:
+  struct Settings {
+    std::uint64_t seed = 0;
+    bool tf32 = false;
+    bool replay = false;  // of a recording, from the second run on
+    Stress stress;
+  };
+
   // Makes the kernels, and does not communicate.
-  Executor(RankProgram compiled, std::uint64_t seed, Stress stress, Activity& activity);
+  Executor(RankProgram compiled, const Settings& settings, Activity& activity);
 
   const Program& program() const { return compiled_.program; }
   // The arena and, after it, the kernels' workspace.
@@ -27,10 +36,16 @@ class Executor final : public Executable {
   void bind(std::byte* scratch, const std::vector<void*>& state);
   // Runs the startup program.
   void initialize_state();
+  // Waits for all that is queued on the compute stream.
+  void drain();
+  // Drops the recording, which holds addresses. All ranks must do this at the same point.
+  void forget_recording() { recording_.reset(); }
 
   const std::vector<Shard>& inputs() const override { return inputs_; }
   const std::vector<Shard>& outputs() const override { return outputs_; }
   void run(std::uint64_t step) override;
+  void launch(std::uint64_t step) override;
+  void wait_for(const kernels::Event& event) override;
 
  private:
   struct Action {
@@ -44,11 +59,12 @@ class Executor final : public Executable {
   };
 
   Action prepare(const Instruction& instruction);
-  void perform(const Action& action, std::uint64_t step);
+  void perform(const std::vector<Action>& actions, std::uint64_t step,
+               const std::uint64_t* replayed_step = nullptr);
+  void perform(const Action& action, std::uint64_t step, const std::uint64_t* replayed_step);
 
   RankProgram compiled_;
-  std::uint64_t seed_;
-  Stress stress_;
+  Settings settings_;
   Activity& activity_;
   comm::Network* network_ = nullptr;
   std::vector<std::unique_ptr<comm::Transfer>> transfers_;
@@ -58,6 +74,10 @@ class Executor final : public Executable {
   std::vector<Shard> outputs_;
   std::byte* scratch_ = nullptr;
   Index workspace_bytes_ = 0;
+  kernels::Stream stream_ = kernels::Stream::compute();
+  kernels::Event drained_;
+  bool has_run_ = false;
+  std::optional<kernels::Recording> recording_;
 };
 
 // A port as its callers see it, without its memory.

@@ -8,6 +8,7 @@
 #include "weft/base/names.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
+#include "weft/fabric/fabric.hpp"
 #include "weft/ir/op.hpp"
 #include "weft/kernels/device.hpp"
 #include "weft/runtime/executor.hpp"
@@ -26,10 +27,12 @@ struct Session::Parts {
   kernels::Buffer scratch;  // shared by all programs
   std::vector<std::pair<Request, std::unique_ptr<Executor>>> programs;
 
-  kernels::Buffer allocate(Index bytes, const char* purpose) const {
+  kernels::Buffer allocate(Index bytes, const char* purpose, const char* remedy) const {
     try {
       return kernels::Buffer(std::max(bytes, kAlignment));
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
+      if (kernels::on_gpu())
+        throw Error(fmt::format("{}; it is for {}. {}", error.what(), purpose, remedy));
       throw Error(fmt::format("cannot allocate {} of memory for {}", format_bytes(bytes), purpose));
     }
   }
@@ -52,7 +55,9 @@ struct Session::Parts {
           offsets.back() +
           (port.tensor == kNone ? 0 : aligned(program.tensors[port.tensor].spec.bytes())));
     }
-    state_memory = allocate(offsets.back(), "the model's state");
+    state_memory =
+        allocate(offsets.back(), "the model's state",
+                 "parallel.zero, parallel.shard or a pipeline spreads that over more GPUs");
     for (std::size_t s = 0; s < state.size(); ++s) state[s].data = state_memory.data() + offsets[s];
   }
 
@@ -68,17 +73,37 @@ struct Session::Parts {
     executor.bind(scratch.data(), addresses);
   }
 
+  bool replays() const { return deck.train.cuda_graph && network->can_be_recorded(); }
+
+  void note_gpu_settings(std::vector<std::string>& lines) const {
+    const auto note = [&](bool set, const char* key, const char* reason) {
+      if (set) lines.push_back(fmt::format("{} does not apply {}", key, reason));
+    };
+    const TrainSettings& train = deck.train;
+    if (kernels::on_gpu()) {
+      note(train.tf32 && train.precision == DType::f64, "train.tf32", "in f64");
+      note(train.cuda_graph && !replays(), "train.cuda_graph", "without NCCL");
+    } else {
+      note(train.tf32, "train.tf32", "without a GPU");
+      note(train.cuda_graph, "train.cuda_graph", "without a GPU");
+      note(deck.parallel.traffic.compute_stream, "parallel.stream", "without a GPU");
+    }
+  }
+
   void compile(const Request& request) {
     const Plan plan = compiler->plan(request);
     if (world.is_root()) verify_all_ranks(plan);
     RankProgram compiled = compiler->program(plan, world.rank());
     if (programs.empty()) create_state(plan.graph, compiled.program);
-    auto executor =
-        std::make_unique<Executor>(std::move(compiled), deck.train.seed, stress, activity);
+    const Executor::Settings settings{deck.train.seed, deck.train.tf32 && kernels::on_gpu(),
+                                      request.training && replays(), stress};
+    auto executor = std::make_unique<Executor>(std::move(compiled), settings, activity);
     if (scratch.data() == nullptr ||
         executor->scratch_bytes() > static_cast<Index>(scratch.size())) {
       scratch = {};
-      scratch = allocate(executor->scratch_bytes(), "the values of a step");
+      scratch =
+          allocate(executor->scratch_bytes(), "the values of a step",
+                   "A smaller data.batch, parallel.micro_batches or parallel.recompute needs less");
       for (const auto& entry : programs) bind(*entry.second);
     }
     bind(*executor);
@@ -90,7 +115,8 @@ Session::Session(const Deck& deck, const OpTable& ops, const comm::World& world,
                  const Request& first, Stress stress)
     : parts_(new Parts{deck, world, stress}) {
   world.together([&] { parts_->compiler.emplace(deck, ops, world.size()); });
-  parts_->network = comm::make_network(world, deck.parallel.traffic);
+  parts_->network = fabric::connect(world, deck.parallel.traffic);
+  parts_->activity.fault = [network = parts_->network.get()] { return network->fault(); };
   program(first);
   parts_->programs.front().second->initialize_state();
 }
@@ -100,6 +126,11 @@ Session::~Session() = default;
 Executable& Session::program(const Request& request) {
   for (const auto& [known, executor] : parts_->programs) {
     if (known == request) return *executor;
+  }
+  // The scratch memory may move, if only on some ranks.
+  for (const auto& entry : parts_->programs) {
+    entry.second->drain();
+    entry.second->forget_recording();
   }
   parts_->world.together([&] { parts_->compile(request); });
   Executor& executor = *parts_->programs.back().second;
@@ -112,6 +143,7 @@ const std::vector<StateShard>& Session::state() const { return parts_->state; }
 std::vector<std::string> Session::notes() const {
   std::vector<std::string> lines = parts_->compiler->notes();
   for (std::string& line : parts_->network->notes()) lines.push_back(std::move(line));
+  parts_->note_gpu_settings(lines);
   return lines;
 }
 

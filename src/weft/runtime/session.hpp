@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +21,9 @@ class OpTable;
 namespace comm {
 class World;
 }
+namespace kernels {
+class Event;
+}
 
 // This rank's part of a global tensor: dense, row-major and in device memory.
 struct Shard {
@@ -31,6 +36,8 @@ struct Shard {
   int replica = 0;
   int replicas = 1;
   void* data = nullptr;
+
+  std::size_t bytes() const { return box.volume() * size_of(dtype); }
 };
 
 struct StateShard : Shard {
@@ -54,6 +61,10 @@ class Executable {
   virtual const std::vector<Shard>& outputs() const = 0;
   // Collective. `step` keys the random numbers. Allocates nothing.
   virtual void run(std::uint64_t step) = 0;
+  // The same, but a GPU may only have the work queued on its compute stream.
+  virtual void launch(std::uint64_t step) = 0;
+  // Unlike the event's own wait, this throws if the network fails meanwhile.
+  virtual void wait_for(const kernels::Event& event) = 0;
 };
 
 // What a rank is doing, for a watchdog on another thread to read.
@@ -61,6 +72,8 @@ struct Activity {
   std::atomic<std::uint64_t> beats{0};          // rises with every instruction
   std::atomic<const char*> operation{nullptr};  // lives as long as the session; null outside a run
   std::atomic<bool> waiting{false};             // for other ranks
+  // Tells of a network that has failed, though no call has thrown.
+  std::function<std::optional<std::string>()> fault;
 };
 
 // Switches that tests use to provoke ordering faults.

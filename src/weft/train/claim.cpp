@@ -23,12 +23,6 @@ constexpr double kPollSeconds = 0.1;
 // Ranks outlive a killed launcher by a moment.
 constexpr double kOrphanSeconds = 3;
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 std::string own_name() {
   const char* job = std::getenv("SLURM_JOB_ID");
   return fmt::format("process {} on {}{}\n", getpid(), host_name(),
@@ -63,6 +57,12 @@ std::optional<double> last_touched(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 Claim::Claim(const std::filesystem::path& directory)
     : owner_file_(directory / ".owner"),

@@ -10,6 +10,8 @@
 
 namespace weft::train {
 
+std::string host_name();
+
 // One job's hold on a run directory, kept by one of its ranks.
 //
 // A file lock settles the matter within a node, and the system drops it when a job is killed. But

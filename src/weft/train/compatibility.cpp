@@ -53,6 +53,7 @@ std::vector<Setting> settings_of(const Deck& deck) {
       {"data.batch", std::to_string(deck.data.batch), false},
       {"train.optimizer.lr", fmt::format("{}", train.optimizer.lr), false},
       {"train.precision", std::string(to_string(train.precision)), false},
+      {"train.tf32", train.tf32 ? "true" : "false", false},
   };
 }
 

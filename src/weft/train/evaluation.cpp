@@ -63,7 +63,8 @@ std::optional<Record> Evaluation::run(Index step) {
     const io::Batch next =
         dataset_.batch_at(dataset_.after(batch), deck_.data.batch, batch.step - 1);
     seen += batch.rows;
-    totals.add(runner_.run(batch, seen < samples ? next : io::Batch{}), batch.rows);
+    runner_.start(batch, seen < samples ? next : io::Batch{});
+    totals.add(runner_.finish(), batch.rows);
     batch = next;
   }
   Record record{step, "test", measures(deck_, totals.means())};

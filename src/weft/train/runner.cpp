@@ -1,28 +1,13 @@
 #include "weft/train/runner.hpp"
 
+#include <utility>
+
+#include "weft/base/error.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/feed.hpp"
 
 namespace weft::train {
-namespace {
-
-// The watchdog outlives the session, and must let go of it on every way out.
-class Following {
- public:
-  Following(Watchdog& watchdog, const Activity& activity) : watchdog_(watchdog) {
-    watchdog_.enter("running a step", Watchdog::Work::collective);
-    watchdog_.follow(&activity);
-  }
-  Following(const Following&) = delete;
-  Following& operator=(const Following&) = delete;
-  ~Following() { watchdog_.follow(nullptr); }
-
- private:
-  Watchdog& watchdog_;
-};
-
-}  // namespace
 
 Runner::Runner(const Deck& deck, Session& session, Request request, const io::Dataset& dataset,
                Lockstep& lockstep)
@@ -30,7 +15,8 @@ Runner::Runner(const Deck& deck, Session& session, Request request, const io::Da
       session_(session),
       request_(std::move(request)),
       lockstep_(lockstep),
-      loader_(dataset) {}
+      loader_(dataset),
+      flights_{{{Staging(length(request_.outputs))}, {Staging(length(request_.outputs))}}} {}
 
 const Runner::Program& Runner::program(Index rows) {
   if (!programs_.contains(rows)) {
@@ -42,23 +28,57 @@ const Runner::Program& Runner::program(Index rows) {
   return programs_.at(rows);
 }
 
-Outputs Runner::run(const io::Batch& batch, const io::Batch& next,
-                    const std::vector<nn::StepScalar>& scalars) {
+void Runner::feed(Flight& flight, const Program& current, const io::Batch& batch,
+                  const io::Batch& next, const std::vector<nn::StepScalar>& scalars) {
+  const io::Loader::Buffers& buffers = loader_.fetch(batch, current.boxes);
+  if (programs_.contains(next.rows)) loader_.prefetch(next, programs_.at(next.rows).boxes);
+  const Upload put = [&](const Shard& input, const void* values) {
+    flight.staging.put(input, values);
+  };
+  flight.staging.begin(*current.executable);
+  feed_batch(*current.executable, deck_.inputs, buffers, put);
+  feed_scalars(*current.executable, scalars, put);
+  flight.staging.send();
+}
+
+void Runner::start(const io::Batch& batch, const io::Batch& next,
+                   const std::vector<nn::StepScalar>& scalars) {
+  require(in_flight() < length(flights_), "no more than two batches are in flight");
   const Program& current = program(batch.rows);
-  Executable& executable = *current.executable;
-  const bool fed = lockstep_.attempt("reading data", [&] {
-    const io::Loader::Buffers& buffers = loader_.fetch(batch, current.boxes);
-    if (programs_.contains(next.rows)) loader_.prefetch(next, programs_.at(next.rows).boxes);
-    feed_batch(executable, deck_.inputs, buffers);
+  Flight& flight = flights_[started_++ % flights_.size()];
+  flight.executable = current.executable;
+  // The error is kept for this batch's turn, so that the step before it still gets logged.
+  const bool attempted = lockstep_.attempt("reading data", [&] {
+    try {
+      feed(flight, current, batch, next, scalars);
+    } catch (const std::exception&) {
+      flight.error = std::current_exception();
+    }
   });
   // The other ranks are in the step already. What it computes is never logged or saved.
-  if (!fed) feed_zeros(executable);
-  feed_scalars(executable, scalars);
-  {
-    const Following following(lockstep_.watchdog(), session_.activity());
-    executable.run(batch.step);
+  if (!attempted || flight.error) feed_zeros(*flight.executable);
+  lockstep_.watchdog().enter("running a step", Watchdog::Work::collective);
+  flight.executable->launch(batch.step);
+  flight.staging.fetch(*flight.executable);
+}
+
+void Runner::discard() {
+  while (in_flight() > 0) {
+    Flight& flight = flights_[finished_++ % flights_.size()];
+    flight.error = nullptr;
+    flight.staging.shares(*flight.executable);
   }
-  const std::vector<double> values = lockstep_.agree(output_shares(executable));
+}
+
+Outputs Runner::finish() {
+  require(in_flight() > 0, "a batch is in flight");
+  Flight& flight = flights_[finished_++ % flights_.size()];
+  lockstep_.watchdog().enter("running a step", Watchdog::Work::collective);
+  std::vector<double> shares = flight.staging.shares(*flight.executable);
+  if (const std::exception_ptr error = std::exchange(flight.error, nullptr)) {
+    lockstep_.attempt("reading data", [&] { std::rethrow_exception(error); });
+  }
+  const std::vector<double> values = lockstep_.agree(std::move(shares));
   Outputs outputs;
   for (int i = 0; i < length(values); ++i) outputs[request_.outputs[i]] = values[i];
   return outputs;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <exception>
 #include <map>
 #include <string>
 #include <vector>
@@ -9,6 +11,7 @@
 #include "weft/nn/training.hpp"
 #include "weft/train/lockstep.hpp"
 #include "weft/train/metrics.hpp"
+#include "weft/train/staging.hpp"
 
 namespace weft {
 class Executable;
@@ -28,9 +31,16 @@ class Runner {
 
   // Compiles ahead of time, so that a program that cannot be had fails before hours of work.
   void prepare(Index rows) { program(rows); }
-  // Reads `next` meanwhile. The outputs are the same on all ranks.
-  Outputs run(const io::Batch& batch, const io::Batch& next,
-              const std::vector<nn::StepScalar>& scalars = {});
+  // Launches a batch, and reads `next` meanwhile. A second may start before the first is finished,
+  // so that a GPU never waits for the host.
+  void start(const io::Batch& batch, const io::Batch& next,
+             const std::vector<nn::StepScalar>& scalars = {});
+  // Waits for the earliest one in flight, and only then throws if its data was bad. The outputs are
+  // the same on all ranks.
+  Outputs finish();
+  int in_flight() const { return static_cast<int>(started_ - finished_); }
+  // Waits for those in flight, and forgets them. This does not communicate.
+  void discard();
 
  private:
   struct Program {
@@ -38,7 +48,15 @@ class Runner {
     std::vector<io::InputBox> boxes;
   };
 
+  struct Flight {
+    Staging staging;
+    Executable* executable = nullptr;
+    std::exception_ptr error;
+  };
+
   const Program& program(Index rows);
+  void feed(Flight& flight, const Program& current, const io::Batch& batch, const io::Batch& next,
+            const std::vector<nn::StepScalar>& scalars);
 
   const Deck& deck_;
   Session& session_;
@@ -46,6 +64,9 @@ class Runner {
   Lockstep& lockstep_;
   io::Loader loader_;
   std::map<Index, Program> programs_;
+  std::array<Flight, 2> flights_;
+  std::size_t started_ = 0;
+  std::size_t finished_ = 0;
 };
 
 // The loss, called "loss" whatever its layer's name, and then the metrics.

@@ -69,7 +69,8 @@ StopReason StopWatcher::poll() {
   }
   // A job takes at least one step, or a chain of short jobs might never get anywhere.
   const double step = std::max(step_seconds_, in_step_ ? in_step_->seconds() : 0);
-  const bool late = step > 0 && now + kSafetyFactor * (step + save_seconds_) >= limit_;
+  const bool late =
+      step > 0 && now + kSafetyFactor * (steps_to_stop_ * step + save_seconds_) >= limit_;
   return late ? StopReason::time_limit : StopReason::none;
 }
 

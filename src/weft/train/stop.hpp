@@ -29,6 +29,8 @@ class StopWatcher {
   void step_begins();
   double step_ends();  // returns its seconds
   void save_took(double seconds);
+  // Makes that two steps, since the next one has started by the time that the ranks agree to stop.
+  void expect_look_ahead() { steps_to_stop_ = 2; }
   // Until a save has been timed.
   void expect_save_of(double bytes);
   // Removes the STOP file, so that the same command can resume.
@@ -41,6 +43,7 @@ class StopWatcher {
   double limit_;
   std::optional<Stopwatch> in_step_;
   double step_seconds_ = 0;
+  int steps_to_stop_ = 1;
   double save_seconds_ = 0;
   bool save_measured_ = false;
   double next_look_ = 0;

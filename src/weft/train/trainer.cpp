@@ -12,6 +12,7 @@
 #include "weft/kernels/device.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/archive.hpp"
+#include "weft/train/claim.hpp"
 #include "weft/train/data.hpp"
 #include "weft/train/evaluation.hpp"
 #include "weft/train/state.hpp"
@@ -59,13 +60,7 @@ class Trainer {
     since_save_ = {};
     lockstep_.agree();
     if (evaluation_owed_) evaluate();
-    while (progress_.step < final_step_ && !lockstep_.stopping()) {
-      step();
-      const bool save_due =
-          falls_on(progress_.step, deck_.output.checkpoint_steps) || lockstep_.save_agreed();
-      if (evaluation_owed_) evaluate();
-      if (save_due) save();
-    }
+    train();
     lockstep_.agree();
     save();
     if (!finished()) return stop();
@@ -77,9 +72,41 @@ class Trainer {
  private:
   bool finished() const { return progress_.step >= final_step_ && !evaluation_owed_; }
 
-  bool evaluation_due() const {
-    return test_set_ && progress_.step > 0 &&
-           (progress_.step >= final_step_ || falls_on(progress_.step, deck_.train.eval_every));
+  bool evaluation_due(Index step) const {
+    return test_set_ && step > 0 && (step >= final_step_ || falls_on(step, deck_.train.eval_every));
+  }
+
+  bool save_due(Index step) const {
+    return save_owed_ || falls_on(step, deck_.output.checkpoint_steps);
+  }
+
+  // With a step in flight the state is ahead of `progress_`, so a stop or a save that the ranks
+  // agree on meanwhile comes after that step.
+  void train() {
+    try {
+      while (runner_->in_flight() > 0 || (progress_.step < final_step_ && !lockstep_.stopping())) {
+        step();
+        save_owed_ = save_owed_ || lockstep_.save_agreed();
+        if (runner_->in_flight() > 0) continue;
+        if (evaluation_owed_) evaluate();
+        if (save_due(progress_.step)) save();
+        save_owed_ = false;
+      }
+    } catch (const comm::Agreed&) {
+      // No rank may close its network while another's GPU still needs it.
+      if (runner_->in_flight() > 0) {
+        runner_->discard();
+        world_.barrier();
+      }
+      throw;
+    }
+  }
+
+  // Whether the next step is launched before this one's results are known: not if the state has to
+  // be seen in between, nor before the time limit has had one step to go by.
+  bool looks_beyond(Index step) const {
+    return kernels::on_gpu() && last_step_seconds_ > 0 && step < final_step_ &&
+           !lockstep_.stopping() && !evaluation_due(step) && !save_due(step);
   }
 
   void start_session() {
@@ -92,6 +119,8 @@ class Trainer {
     watchdog_.enter("compiling", Watchdog::Work::start_up);
     const Request request = training_request(deck_, first_batch_rows(deck_, *training_set_));
     session_.emplace(deck_, ops_, world_, request);
+    following_.emplace(watchdog_, session_->activity());
+    if (kernels::on_gpu()) watcher_.expect_look_ahead();
     runner_.emplace(deck_, *session_, request, *training_set_, lockstep_);
     runner_->prepare(request.batch);
     if (test_set_) evaluation_.emplace(deck_, ops_, *session_, *test_set_, lockstep_);
@@ -109,6 +138,7 @@ class Trainer {
     console_.say(fmt::format("weft on {} rank{} ({}), writing to {}", world_.size(),
                              world_.size() == 1 ? "" : "s", kernels::describe_device(),
                              deck_.output.dir));
+    if (kernels::on_gpu()) list_devices();
     const auto samples = training_set_->samples();
     console_.say(fmt::format("{} parameters, {} of state, {}; batches of {} from {} samples",
                              parameters, format_bytes(bytes), to_string(deck_.train.precision),
@@ -117,6 +147,13 @@ class Trainer {
     if (deck_.train.precision == DType::bf16 && !kernels::has_fast_bf16()) {
       console_.warn("this processor has no bf16 arithmetic, so bf16 will be slower than f32");
     }
+  }
+
+  void list_devices() {
+    const std::vector<std::string> places = world_.all_gather(fmt::format(
+        "{}, {}, UUID {}", host_name(), kernels::describe_device(), kernels::device_identity()));
+    for (int rank = 0; rank < world_.size(); ++rank)
+      console_.say(fmt::format("rank {}: {}", rank, places[rank]));
   }
 
   // Brings the state, the progress and metrics.jsonl to where the run goes on.
@@ -142,7 +179,7 @@ class Trainer {
     });
     const bool evaluated =
         !world_.broadcast(metrics_ && metrics_->evaluated() ? "yes" : "").empty();
-    evaluation_owed_ = evaluation_due() && !evaluated;
+    evaluation_owed_ = evaluation_due(progress_.step) && !evaluated;
   }
 
   void prepare() {
@@ -166,35 +203,46 @@ class Trainer {
     }
   }
 
+  io::Batch batch_of(Index step, const io::Position& position) const {
+    return training_set_->batch_at(position, deck_.data.batch, step);
+  }
+
+  double rate_at(Index step) const {
+    const TrainSettings& train = deck_.train;
+    return nn::learning_rate(train.optimizer, train.schedule, step, progress_.schedule_length);
+  }
+
+  void launch(Index step, const io::Position& position) {
+    const io::Batch batch = batch_of(step, position);
+    runner_->start(
+        batch, step < final_step_ ? batch_of(step + 1, training_set_->after(batch)) : io::Batch{},
+        nn::step_scalars(deck_.train.optimizer, rate_at(step), step));
+  }
+
   void step() {
     watcher_.step_begins();
-    const TrainSettings& train = deck_.train;
     const Index step = progress_.step + 1;
-    const io::Batch batch = training_set_->batch_at(progress_.position, deck_.data.batch, step);
-    const io::Position after = training_set_->after(batch);
-    const io::Batch next = step < final_step_
-                               ? training_set_->batch_at(after, deck_.data.batch, step + 1)
-                               : io::Batch{};
-    const double lr =
-        nn::learning_rate(train.optimizer, train.schedule, step, progress_.schedule_length);
+    const io::Position after = training_set_->after(batch_of(step, progress_.position));
     const double period = deck_.output.checkpoint_seconds;
     if (world_.is_root() && period > 0 && since_save_.seconds() + last_step_seconds_ >= period) {
       lockstep_.ask_to_save();
     }
-    const Outputs outputs = runner_->run(batch, next, nn::step_scalars(train.optimizer, lr, step));
+    if (runner_->in_flight() == 0) launch(step, progress_.position);
+    if (looks_beyond(step)) launch(step + 1, after);
+    const Outputs outputs = runner_->finish();
     last_step_seconds_ = watcher_.step_ends();
 
     Record record{step, "train", measures(deck_, outputs)};
-    record.measures.insert(
-        record.measures.end(),
-        {{"grad_norm", outputs.at(":grad_norm")}, {"lr", lr}, {"seconds", last_step_seconds_}});
+    record.measures.insert(record.measures.end(), {{"grad_norm", outputs.at(":grad_norm")},
+                                                   {"lr", rate_at(step)},
+                                                   {"seconds", last_step_seconds_}});
     write(record);
     require_finite(record);
     console_.step(record, final_step_,
                   falls_on(step, deck_.output.log_every) || step == final_step_);
     progress_.step = step;
     progress_.position = after;
-    evaluation_owed_ = evaluation_due();
+    evaluation_owed_ = evaluation_due(step);
   }
 
   // The program has left out the update. Nothing is saved: the step before may be to blame.
@@ -266,6 +314,7 @@ class Trainer {
   std::unique_ptr<io::Dataset> training_set_;
   std::unique_ptr<io::Dataset> test_set_;
   std::optional<Session> session_;
+  std::optional<Watchdog::Following> following_;
   std::optional<Runner> runner_;
   std::optional<Evaluation> evaluation_;
   std::optional<MetricsFile> metrics_;  // on the root
@@ -274,6 +323,7 @@ class Trainer {
   Index final_step_ = 0;
   std::optional<Index> saved_step_;
   bool evaluation_owed_ = false;
+  bool save_owed_ = false;
   Stopwatch since_save_;
   double last_step_seconds_ = 0;
 };

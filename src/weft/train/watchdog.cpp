@@ -103,6 +103,9 @@ void Watchdog::follow(const Activity* activity) {
 // Time is counted in ticks, so a job that the scheduler suspends as a whole has not stalled.
 void Watchdog::tick() {
   const std::lock_guard lock(mutex_);
+  if (const auto fault = activity_ == nullptr ? std::nullopt : activity_->fault()) {
+    settings_.on_stall(fmt::format("rank {}: {}", settings_.rank, *fault));
+  }
   const double period = tick_seconds(settings_.stall_seconds);
   const std::uint64_t beats = beats_ + (activity_ == nullptr ? 0 : activity_->beats.load());
   quiet_seconds_ = beats == beats_seen_ ? quiet_seconds_ + period : 0;

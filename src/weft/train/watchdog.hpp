@@ -48,10 +48,24 @@ class Watchdog {
 
   // Progress: the rank starts something new. `operation` is a literal such as "reading data".
   void enter(const char* operation, Work work);
-  // While a program runs, its instructions count as progress too. Null ends that.
-  void follow(const Activity* activity);
+
+  // While this lives, a session's instructions count as progress too, and a fault of its network
+  // ends the job.
+  class Following {
+   public:
+    Following(Watchdog& watchdog, const Activity& activity) : watchdog_(watchdog) {
+      watchdog_.follow(&activity);
+    }
+    Following(const Following&) = delete;
+    Following& operator=(const Following&) = delete;
+    ~Following() { watchdog_.follow(nullptr); }
+
+   private:
+    Watchdog& watchdog_;
+  };
 
  private:
+  void follow(const Activity* activity);
   void tick();
   void bark(bool spinning);
 

@@ -75,6 +75,8 @@ TEST_F(Classifier, TheBestModelPredictsWhatItsEvaluationSaw) {
   for (const MetricsLine& line : space->metrics("test")) best = std::min(best, line["loss"]);
   const Values logits = predicted({"model.h5", "x=test_x.npy"});
   EXPECT_EQ(logits.shape, (Shape{21, 3}));
+  EXPECT_THAT(ok(predict({"model.h5", "x=test_x.npy", "label=test_label.npy"})),
+              HasSubstr("no output needs 'label'"));
   EXPECT_NEAR(cross_entropy(logits, [](Index sample) { return sample % 3; }), best, 1e-5);
 }
 

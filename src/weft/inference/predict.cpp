@@ -71,7 +71,7 @@ SourceSpec source_for(const Deck& deck, const std::string& input, const std::str
 
 std::vector<SourceSpec> sources_for(const Model& model, const Files& files) {
   for (const auto& [name, place] : files) {
-    if (contains(model.inputs, name)) continue;
+    if (std::ranges::count(model.deck.inputs, name, &InputSpec::name) > 0) continue;
     throw InputError(fmt::format("'{}' is not an input of {}, whose inputs are: {}{}", name,
                                  listed(model.outputs), listed(model.inputs),
                                  suggestion(name, model.inputs)));
@@ -182,6 +182,9 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
 
   if (!world.is_root()) return;
   for (const std::string& note : notes) out << note << '\n';
+  for (const auto& [name, place] : files) {
+    if (!contains(model.inputs, name)) out << fmt::format("no output needs '{}'\n", name);
+  }
   for (const SourceSpec& source : sources) {
     out << fmt::format("read {} samples of {} from {}{}", *dataset->samples(), source.input,
                        source.file, source.dataset.empty() ? "" : ":" + source.dataset);

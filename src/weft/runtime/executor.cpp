@@ -48,6 +48,10 @@ Executor::Executor(RankProgram compiled, std::uint64_t seed, Stress stress, Acti
   for (const MemoryPlan::Release& release : compiled_.memory.releases) {
     if (stress.poison && release.after >= 0) main_[release.after].releases.push_back(release);
   }
+  // The kernels have what they need, and a program of many micro-batches is long.
+  for (Instruction& instruction : program.main) {
+    if (!instruction.is("zero")) instruction.call = {instruction.call.kernel};
+  }
   for (const Port& port : program.inputs) inputs_.push_back(shard_of(port, program));
   for (const Port& port : program.outputs) outputs_.push_back(shard_of(port, program));
 }

@@ -3,6 +3,11 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <optional>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
@@ -104,6 +109,10 @@ Executable& Session::program(const Request& request) {
   parts_->world.together([&] { parts_->compile(request); });
   Executor& executor = *parts_->programs.back().second;
   executor.connect(*parts_->network);
+#ifdef __GLIBC__
+  // The plan of the whole job is gone, but the allocator would keep its pages.
+  malloc_trim(0);
+#endif
   return executor;
 }
 

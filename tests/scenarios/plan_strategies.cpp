@@ -189,7 +189,7 @@ TEST(Pipeline, StagesStartAtTheCutsOrBalance) {
   EXPECT_EQ(blocks_of(job(", schedule: interleaved"), 0), "0145");
 }
 
-TEST(Pipeline, SendsEachActivationOnce) {
+TEST(Pipeline, SendsEachActivationAndItsGradientOnce) {
   const Job job = gpt(2, "{mesh: {pp: 2}, pipeline: {axis: pp, cuts: [h.2]}, micro_batches: 4}");
   const Plan first = plan(job, 0);
   EXPECT_EQ(
@@ -197,6 +197,7 @@ TEST(Pipeline, SendsEachActivationOnce) {
       4);
   // The rest is the tied embedding.
   EXPECT_LE(first.bytes({"send", "forward"}), kActivation + 64 * 128 * 4);
+  EXPECT_LE(first.bytes({"recv", "backward"}), kActivation + 64 * 128 * 4);
 }
 
 TEST(Refusal, OfMicroBatchesWhereTheLossIsNoSumOverThem) {

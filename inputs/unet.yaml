@@ -1,8 +1,8 @@
 # A U-Net as a surrogate for Darcy flow: from the permeability of a porous square to the pressure
 # in it. The build computes the fields in darcy/. For finer ones (the side is a multiple of 8):
 #
-#   weft-darcy fields 2000 256
-#   weft run inputs/unet.yaml vars.fields=fields vars.side=256
+#   weft-darcy fields 1000 128
+#   weft run inputs/unet.yaml vars.fields=fields vars.side=128
 vars:
   fields: darcy
   side: 32

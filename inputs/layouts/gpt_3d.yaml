@@ -10,4 +10,4 @@ parallel:
     h.*.down.weight: [_, mp]
   zero: {axis: dp, stage: 1}
   pipeline: {axis: pp, schedule: interleaved}
-  micro_batches: 4
+  micro_batches: 3

@@ -3,4 +3,4 @@ parallel:
   mesh: {pp: 2, dp: rest}
   data: dp
   pipeline: {axis: pp, schedule: 1f1b}
-  micro_batches: 4
+  micro_batches: 3

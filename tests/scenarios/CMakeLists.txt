@@ -4,8 +4,9 @@ target_compile_definitions(weft_test_models PRIVATE WEFT_SOURCE_DIR="${PROJECT_S
 target_link_libraries(weft_test_models PUBLIC fmt::fmt)
 
 # Structure at full size, from plans alone.
-weft_test(plans SOURCES plan.cpp plan_layouts.cpp plan_strategies.cpp
+weft_test(plans SOURCES examples.cpp plan.cpp plan_layouts.cpp plan_strategies.cpp
   LINKS weft_test_models weft_compile nlohmann_json::nlohmann_json GTest::gtest_main)
+add_dependencies(test_plans darcy_fields)
 
 # Numbers at small sizes. Each test runs on as many of the 8 ranks as it needs.
 weft_test(scenarios RANKS 8 SOURCES layouts.cpp options.cpp pipelines.cpp pytorch.cpp
@@ -28,3 +29,6 @@ foreach(deck IN LISTS decks)
 endforeach()
 add_test(NAME example.clean COMMAND ${CMAKE_COMMAND} -E rm -rf ${CMAKE_CURRENT_BINARY_DIR}/runs)
 set_tests_properties(example.clean PROPERTIES FIXTURES_SETUP example_runs)
+
+add_test(NAME example.darcy_refusal COMMAND weft-darcy fields 10 0)
+set_tests_properties(example.darcy_refusal PROPERTIES PASS_REGULAR_EXPRESSION "SIDE must be from 1")

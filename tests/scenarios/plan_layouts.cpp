@@ -273,16 +273,5 @@ TEST(Refusal, NamesWhatIsWrongWithAPinOrAMesh) {
               AllOf(HasSubstr("9"), HasSubstr("rank")));
 }
 
-TEST(ExampleLayouts, PlanForTheirDecks) {
-  ASSERT_FALSE(example_layouts().empty());
-  for (const ExampleLayout& layout : example_layouts()) {
-    SCOPED_TRACE(layout.path);
-    const std::string deck = source_file("inputs/" + layout.deck + ".yaml");
-    const Plan made = plan({deck + source_file(layout.path), 4}, 3);
-    EXPECT_GT(made.count({}), 0);
-    EXPECT_LT(made.peak_bytes, plan({deck}).peak_bytes);
-  }
-}
-
 }  // namespace
 }  // namespace weft::test

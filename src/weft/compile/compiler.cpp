@@ -130,7 +130,7 @@ void verify_all_ranks(const Plan& plan) {
   std::vector<Trace> traces;
   traces.reserve(plan.topology.ranks());
   for (int rank = 0; rank < plan.topology.ranks(); ++rank)
-    traces.push_back(trace_of(project(plan, rank)));
+    traces.push_back(trace_of(project_moves(plan, rank)));
   verify_communication(traces);
 }
 

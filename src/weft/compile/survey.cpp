@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "weft/ir/op.hpp"
 #include "weft/ops/emit.hpp"
+#include "weft/partition/project.hpp"
 #include "weft/partition/verify.hpp"
 
 namespace weft {
@@ -20,6 +23,7 @@ std::string cause_of(const Plan& plan, const Step& step) {
   const std::string maker = layer_name(graph, graph.producer(plan.placed[step.inputs[0]].value));
   if (step.node == kNone) return fmt::format("from {} for the log", maker);
   const Node& reader = graph.nodes[step.node];
+  if (maker == "the update") return "within the update";
   if (reader.role == Role::update) return fmt::format("from {} for the update", maker);
   const std::string needer = layer_name(graph, reader);
   if (reader.pin != kNone) return fmt::format("from {} for the pin on {}", maker, needer);
@@ -85,6 +89,24 @@ void add_values(Survey& survey, const Plan& plan) {
   }
 }
 
+// Equal for ranks whose programs differ only in offsets and peers, and so need the same memory.
+Shape form_of(const Plan& plan, const Program& moves) {
+  Shape form;
+  for (const Placed& placed : plan.placed) {
+    const Mesh& mesh = plan.topology.meshes[placed.layout.mesh];
+    const int position = mesh.position(moves.rank);
+    for (const Split& dim : placed.layout.dims) {
+      if (position >= 0) form.push_back(dim.ranges[mesh.shard(position, dim.axes)].size());
+    }
+    form.push_back(position < 0 ? -1 : -2);
+  }
+  for (const Instruction& instruction : moves.main) {
+    form.push_back(instruction.is("view") ? -1 : instruction.collective.sequence);
+    for (const int t : instruction.outputs) form.push_back(moves.tensors[t].spec.bytes());
+  }
+  return form;
+}
+
 void add_work(Survey& survey, const Plan& plan) {
   const Graph& graph = plan.graph;
   for (const Step& step : plan.steps) {
@@ -104,9 +126,12 @@ Survey survey_plan(const Deck& deck, const OpTable& ops, int ranks, int rank) {
   const Plan plan = compiler.plan(main_request(deck, ops));
   Survey survey{compiler.settings(), compiler.topology(), compiler.notes()};
   std::vector<Trace> traces;
+  std::set<Shape> seen;
   for (int r = 0; r < ranks; ++r) {
+    const Program moves = project_moves(plan, r);
+    traces.push_back(trace_of(moves));
+    if (!seen.insert(form_of(plan, moves)).second && r != rank) continue;
     RankProgram compiled = compiler.program(plan, r);
-    traces.push_back(trace_of(compiled.program));
     if (compiled.memory.peak_bytes() > survey.fullest.peak_bytes()) {
       survey.fullest_rank = r;
       survey.fullest = std::move(compiled.memory);

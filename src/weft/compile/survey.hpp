@@ -39,7 +39,7 @@ struct Survey {
   Program program;
 };
 
-// Compiles and verifies the programs of all ranks.
+// Compiles and verifies the programs of all ranks, those of one form once.
 Survey survey_plan(const Deck& deck, const OpTable& ops, int ranks, int rank);
 
 std::string to_text(const Survey& survey);

@@ -71,7 +71,7 @@ class Table {
 
 std::string to_text(const Survey& survey) {
   const int ranks = survey.topology.ranks();
-  std::string text = fmt::format("{} rank{}, {} parameters, {:.4g} GFLOP in a step\n", ranks,
+  std::string text = fmt::format("{} rank{}, {} parameters, {:.3f} GFLOP in a step\n", ranks,
                                  plural(ranks), survey.parameters, survey.flops / 1e9);
   for (const std::string& note : survey.notes) text += note + "\n";
   text += fmt::format("peak memory: {} on rank {} ({} of state, {} within a step)\n",

@@ -25,11 +25,11 @@ class Projector {
     for (const auto& update : plan.updates) ++reads_[update.second];
   }
 
-  Program run() && {
+  Program run(bool only_moves) && {
     for (int s = 0; s < length(plan_.steps); ++s) {
       const Step& step = plan_.steps[s];
       const std::size_t first = program_.main.size();
-      if (step.kind == Step::Kind::compute) compute(step);
+      if (step.kind == Step::Kind::compute && !only_moves) compute(step);
       if (step.kind == Step::Kind::move) move(step, s);
       if (step.kind == Step::Kind::wait) {
         append(std::move(after_wait_[step.inputs[0]]));
@@ -37,6 +37,7 @@ class Projector {
       }
       for (std::size_t i = first; i < program_.main.size(); ++i) mark(program_.main[i], step);
     }
+    if (only_moves) return std::move(program_);
     for (int i = 0; i < length(plan_.outputs); ++i)
       add_output(graph_.outputs[i].name, plan_.outputs[i]);
     for (const auto& [state, value] : plan_.updates) {
@@ -210,6 +211,8 @@ class Projector {
 
 }  // namespace
 
-Program project(const Plan& plan, int rank) { return Projector(plan, rank).run(); }
+Program project(const Plan& plan, int rank) { return Projector(plan, rank).run(false); }
+
+Program project_moves(const Plan& plan, int rank) { return Projector(plan, rank).run(true); }
 
 }  // namespace weft

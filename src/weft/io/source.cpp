@@ -57,9 +57,8 @@ void fill_random(Index first, Index count, T* out, const Draw& draw) {
   constexpr Index kEach = std::tuple_size_v<decltype(draw(0))>;
   for (Index i = first; i < first + count;) {
     const auto values = draw(i / kEach);
-    do {
-      *out++ = values[i % kEach];
-    } while (++i % kEach != 0 && i < first + count);
+    const Index end = std::min(first + count, (i / kEach + 1) * kEach);
+    for (; i < end; ++i) *out++ = values[i % kEach];
   }
 }
 

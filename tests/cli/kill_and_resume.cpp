@@ -53,7 +53,9 @@ class Executioner {
     }
     Process job(space_.command(ranks, overrides));
     const bool while_starting = draw(0, 4) == 0;
-    if (!while_starting) job.wait_until([&] { return occurrences(job.out(), "  loss ") > 0; });
+    // However slow the machine, most jobs move the run on.
+    const int saves = while_starting ? 0 : draw(1, 3);
+    job.wait_until([&] { return occurrences(job.out(), "saved run/checkpoints/") >= saves; });
     std::this_thread::sleep_for(
         std::chrono::microseconds(draw(0, while_starting ? 400000 : 40000)));
     expect(job.running(), "the job ended by itself\n" + job.err());

@@ -11,6 +11,7 @@ void sleep_seconds(double seconds) {
 }
 
 std::string format_duration(double seconds) {
+  if (seconds < 0.01) return fmt::format("{:.2f} ms", seconds * 1000);
   if (seconds < 1) return fmt::format("{:.1f} ms", seconds * 1000);
   if (seconds < 60) return fmt::format("{:.1f} s", seconds);
   const long long whole = std::llround(seconds);

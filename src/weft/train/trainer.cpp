@@ -82,6 +82,9 @@ class Trainer {
            (progress_.step >= final_step_ || falls_on(progress_.step, deck_.train.eval_every));
   }
 
+  // A new best.h5 may come between the last look at the clock and the final checkpoint.
+  double saves_before_stop() const { return deck_.output.keep_best.empty() ? 1 : 2; }
+
   void start_session() {
     watchdog_.enter("opening the data", Watchdog::Work::start_up);
     read_together(world_, [&] {
@@ -105,7 +108,8 @@ class Trainer {
       if (shard.kind == ops::StateKind::parameter) parameters += volume(shard.global_shape);
       bytes += volume(shard.global_shape) * static_cast<Index>(size_of(shard.dtype));
     }
-    if (deck_.output.checkpoints) watcher_.expect_save_of(static_cast<double>(bytes));
+    if (deck_.output.checkpoints)
+      watcher_.expect_save_of(saves_before_stop() * static_cast<double>(bytes));
     console_.say(fmt::format("weft on {} rank{} ({}), writing to {}", world_.size(),
                              world_.size() == 1 ? "" : "s", kernels::describe_device(),
                              deck_.output.dir));
@@ -236,7 +240,7 @@ class Trainer {
     const std::string file = archive_.save(*session_, progress_);
     saved_step_ = progress_.step;
     since_save_ = {};
-    watcher_.save_took(stopwatch.seconds());
+    watcher_.save_took(saves_before_stop() * stopwatch.seconds());
     console_.say(fmt::format("saved {} in {}", file, format_duration(stopwatch.seconds())));
     // A signal that came during the save then costs no further step and save.
     lockstep_.agree();

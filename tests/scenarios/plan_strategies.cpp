@@ -196,8 +196,8 @@ TEST(Pipeline, SendsEachActivationAndItsGradientOnce) {
       first.count({"send", "forward", {}, "h.1.out"}) + first.count({"send", "forward", {}, "h.1"}),
       4);
   // The rest is the tied embedding.
-  EXPECT_LE(first.bytes({"send", "forward"}), kActivation + 64 * 128 * 4);
-  EXPECT_LE(first.bytes({"recv", "backward"}), kActivation + 64 * 128 * 4);
+  EXPECT_LE(first.bytes({"send", "forward"}), kActivation + Index{64} * 128 * 4);
+  EXPECT_LE(first.bytes({"recv", "backward"}), kActivation + Index{64} * 128 * 4);
 }
 
 TEST(Refusal, OfMicroBatchesWhereTheLossIsNoSumOverThem) {

@@ -6,13 +6,13 @@
 #include <filesystem>
 #include <string_view>
 
+#include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
-#include "weft/comm/agreed_error.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/ir/op.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/run_directory.hpp"
-#include "weft/train/state.hpp"
+#include "weft/train/stored_model.hpp"
 
 namespace weft::inference {
 namespace {
@@ -100,10 +100,7 @@ Model open_model(const comm::World& world, const std::string& source, const Mode
   Model model;
   model.file = train::agree_on_checkpoint(world, source);
   model.contents = io::read_contents(world, model.file);
-  model.layout_given = !choices.layout_decks.empty() ||
-                       std::ranges::any_of(choices.overrides, [](const std::string& assignment) {
-                         return assignment.starts_with("parallel");
-                       });
+  model.layout_given = train::gives_layout(choices.layout_decks, choices.overrides);
   world.together([&] {
     model.deck = parse_deck(model.contents.metadata.deck, model.file, choices.overrides, ops,
                             choices.layout_decks);
@@ -115,19 +112,8 @@ Model open_model(const comm::World& world, const std::string& source, const Mode
 
 std::unique_ptr<Session> start_session(const comm::World& world, Model& model, Index batch,
                                        const OpTable& ops, Names& notes) {
-  const Request request{false, batch, model.outputs};
-  std::unique_ptr<Session> session;
-  try {
-    session = std::make_unique<Session>(model.deck, ops, world, request);
-  } catch (const comm::AgreedInputError& error) {
-    if (model.layout_given) throw;
-    model.deck.parallel = {};
-    session = std::make_unique<Session>(model.deck, ops, world, request);
-    notes.push_back(
-        fmt::format("data parallel, since the model's own layout does not fit: {}", error.what()));
-  }
-  train::load_state(world, model.file, *session);
-  return session;
+  return train::load_stored_model(world, model.file, model.deck, ops, {false, batch, model.outputs},
+                                  model.layout_given, notes);
 }
 
 const SourceSpec* file_source(const Deck& deck, const std::string& input) {
@@ -156,10 +142,6 @@ bool has_hdf5_extension(const std::string& path) {
   return path.ends_with(".h5") || path.ends_with(".hdf5");
 }
 
-std::string listed(const Names& names) {
-  std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
-  return text;
-}
+std::string listed(const Names& names) { return join(names, std::identity{}); }
 
 }  // namespace weft::inference

@@ -38,9 +38,7 @@ struct ModelChoices {
 Model open_model(const comm::World& world, const std::string& source, const ModelChoices& choices,
                  const OpTable& ops);
 
-// Collective. A session with the model's weights, which the model must outlive. Unless a layout
-// was given, one that does not fit these ranks gives way to data parallelism, with a line in
-// `notes`.
+// train::load_stored_model for the outputs. The model must outlive the session.
 std::unique_ptr<Session> start_session(const comm::World& world, Model& model, Index batch,
                                        const OpTable& ops, Names& notes);
 

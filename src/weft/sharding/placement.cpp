@@ -42,10 +42,7 @@ class Placer {
     for (Node& node : graph_.nodes) {
       const int layer = node.layer != kNone ? node.layer : first_layer(node.outputs[0], readers);
       node.stage = layer == kNone ? 0 : stage_of[layer];
-      if (const Node* part = gathering_place(node)) {
-        node.mesh = part->mesh;
-        node.stage = part->stage;
-      } else if (node.origin != kNone) {
+      if (node.origin != kNone) {
         node.mesh = graph_.nodes[node.origin].mesh;
         add_before_sending(node);
       } else if (layer != kNone) {
@@ -133,19 +130,6 @@ class Placer {
       if (layer != kNone) return layer;
     }
     return kNone;
-  }
-
-  // Parts of a gradient that arise on one stage are added there, and travel as one.
-  const Node* gathering_place(const Node& node) const {
-    if (node.role != Role::backward || node.recomputed || node.op->linearity != Linearity::jointly)
-      return nullptr;
-    const Node& first = graph_.producer(node.inputs[0]);
-    const auto is_beside = [&](ValueId input) {
-      const Node& other = graph_.producer(input);
-      return other.role == Role::backward && other.mesh == first.mesh && other.stage == first.stage;
-    };
-    return first.stage != node.stage && std::ranges::all_of(node.inputs, is_beside) ? &first
-                                                                                    : nullptr;
   }
 
   int operand_mesh(const Node& node) const {

@@ -1,14 +1,13 @@
 #include "weft/train/evaluation.hpp"
 
-#include <fmt/core.h>
-
-#include "weft/comm/agreed_error.hpp"
+#include "weft/base/error.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/data.hpp"
 #include "weft/train/run_directory.hpp"
 #include "weft/train/state.hpp"
+#include "weft/train/stored_model.hpp"
 
 namespace weft::train {
 namespace {
@@ -35,10 +34,6 @@ class WeightedMeans {
   Outputs sums_;
   Outputs weights_;
 };
-
-bool changes_layout(const std::string& assignment) {
-  return assignment.starts_with("parallel.") || assignment.starts_with("parallel=");
-}
 
 }  // namespace
 
@@ -87,17 +82,10 @@ Record evaluate_checkpoint(const std::string& source, const std::vector<std::str
   });
 
   const Request first = evaluation_request(deck, first_batch_rows(deck, *dataset), ops);
-  std::optional<Session> session;
-  try {
-    session.emplace(deck, ops, world, first);
-  } catch (const comm::AgreedInputError& error) {
-    if (!later_decks.empty() || std::ranges::any_of(overrides, changes_layout)) throw;
-    deck.parallel = {};
-    session.emplace(deck, ops, world, first);
-    console.warn(fmt::format("evaluating data parallel, since the run's layout does not fit: {}",
-                             error.what()));
-  }
-  load_state(world, file, *session);
+  std::vector<std::string> notes;
+  const std::unique_ptr<Session> session =
+      load_stored_model(world, file, deck, ops, first, gives_layout(later_decks, overrides), notes);
+  for (const std::string& note : notes) console.warn(note);
 
   Watchdog none;
   Lockstep lockstep(world, none, nullptr);

@@ -34,6 +34,21 @@ else()
     target_include_directories(test_gpu_libraries SYSTEM
       PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${cudnn_INCLUDE_DIR})
     target_compile_options(test_gpu_libraries PRIVATE -O1)
+
+    weft_test(cudnn_plans SOURCES cudnn_plans_test.cpp LINKS weft_kernels_libraries
+      weft_kernels_on_host Weft::cudnn CUDA::cublasLt GTest::gtest_main)
+    target_link_options(test_cudnn_plans PRIVATE
+      LINKER:--wrap=cudnnCreate,--wrap=cudnnSetStream,--wrap=cudnnBackendSetAttribute)
+    # cuDNN opens the driver, NVRTC and its own engines by name.
+    find_file(WEFT_DRIVER_STUB libcuda.so PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
+    if(WEFT_DRIVER_STUB)
+      file(CREATE_LINK ${WEFT_DRIVER_STUB} ${CMAKE_CURRENT_BINARY_DIR}/libcuda.so.1 SYMBOLIC)
+    endif()
+    cmake_path(GET cudnn_LIBRARY PARENT_PATH cudnn_folder)
+    set_property(TEST cudnn_plans PROPERTY ENVIRONMENT_MODIFICATION
+      LD_LIBRARY_PATH=path_list_prepend:${CUDAToolkit_LIBRARY_DIR}
+      LD_LIBRARY_PATH=path_list_prepend:${cudnn_folder}
+      LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR})
   endif()
 endif()
 set_tests_properties(gpu.kernels gpu.fixtures PROPERTIES LABELS gpu TIMEOUT 1800

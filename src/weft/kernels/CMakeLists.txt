@@ -39,11 +39,12 @@ endif()
 if(WEFT_CUDA)
   weft_back_end(weft_kernels ${cuda_parts})
   add_library(weft_kernels_cuda ALIAS weft_kernels)
+  string(REGEX REPLACE "-O[0-9]" "-O3" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
   # Only these go through nvcc. Kokkos' launcher would not see the compiler behind ccache.
   foreach(target IN ITEMS weft_kernels_space weft_kernels_forms)
     kokkos_compilation(TARGET ${target})
     set_target_properties(${target} PROPERTIES CXX_COMPILER_LAUNCHER "")
-    target_compile_options(${target} PRIVATE -O3 -Wno-pedantic -Wno-unknown-pragmas
+    target_compile_options(${target} PRIVATE -Wno-pedantic -Wno-unknown-pragmas
       $<$<STREQUAL:${Kokkos_CXX_COMPILER_ID},NVIDIA>:--expt-relaxed-constexpr>)
   endforeach()
   return()

@@ -61,7 +61,8 @@ bool is_supported(const Descriptor& graph) {
   };
   constexpr auto kDy = CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY;
   if (!first.has(kDy)) return true;
-  const bool solid = first.part(kDy).integers(CUDNN_ATTR_TENSOR_DIMENSIONS).size() == 5;
+  const bool solid = first.part(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC)
+                         .value<Index>(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64) == 3;
   return type_of(kDy) == CUDNN_DATA_FLOAT || (type_of(kDy) == CUDNN_DATA_DOUBLE && !solid);
 }
 

@@ -68,6 +68,7 @@ struct Tensor {
 double evaluate(cudnnPointwiseMode_t mode, double x, double b, double t) {
   // clang-format off
   switch (mode) {
+    case CUDNN_POINTWISE_IDENTITY: return x;
     case CUDNN_POINTWISE_ADD: return x + b;
     case CUDNN_POINTWISE_SUB: return x - b;
     case CUDNN_POINTWISE_MUL: return x * b;
@@ -138,7 +139,7 @@ class Interpreter {
         function.value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE);
     const Tensor y(op.part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC));
     const auto argument = [&](cudnnBackendAttributeName_t name) {
-      return op.has(name) ? load(op.part(name)) : Array{{1, 1, 1, 1}, {0}};
+      return op.has(name) ? load(op.part(name)) : Array{{}, {0}};
     };
     Array x = argument(CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
     Array b = argument(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <limits>
-#include <optional>
 #include <utility>
 
 #include "weft/kernels/cuda/cudnn.hpp"
@@ -54,8 +53,10 @@ class AttentionGraph {
         apply(CUDNN_POINTWISE_EXP, {apply(CUDNN_POINTWISE_SUB, {scores, largest})});
     const Tensor total = reduce(CUDNN_REDUCE_TENSOR_ADD, powers, graph_.passing(by_row_));
     const Tensor log_total = apply(CUDNN_POINTWISE_LOG, {total});
-    apply(CUDNN_POINTWISE_ADD, {largest, log_total}, graph_.stored(by_row_, Place::output(1)));
-    const Tensor weights = apply(CUDNN_POINTWISE_DIV, {powers, total});
+    graph_.apply(CUDNN_POINTWISE_ADD, {largest, log_total},
+                 graph_.stored(by_row_, Place::output(1)));
+    const Tensor weights = graph_.apply(CUDNN_POINTWISE_DIV, {powers, total},
+                                        graph_.passing({CUDNN_DATA_BFLOAT16, by_score_.shape}));
     multiply(weights, v, graph_.stored(by_query_, Place::output(0)));
     return graph_.build(true, kMaxWorkspace);
   }
@@ -70,8 +71,8 @@ class AttentionGraph {
     const Tensor terms = apply(CUDNN_POINTWISE_MUL, {dy, y});
     const Tensor sums = reduce(CUDNN_REDUCE_TENSOR_ADD, terms, graph_.passing(by_row_));
     const Tensor kept_share = graph_.scalar(1);
-    const Tensor mean =
-        apply(CUDNN_POINTWISE_MUL, {sums, kept_share}, graph_.stored(by_row_, Place::output(3)));
+    const Tensor mean = graph_.apply(CUDNN_POINTWISE_MUL, {sums, kept_share},
+                                     graph_.stored(by_row_, Place::output(3)));
 
     const Tensor weights =
         apply(CUDNN_POINTWISE_EXP, {masked(apply(CUDNN_POINTWISE_SUB, {scaled_scores(), lse}))});
@@ -132,28 +133,8 @@ class AttentionGraph {
 
   // The result has the shape of the first argument.
   Tensor apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& arguments) {
-    return apply(mode, arguments, graph_.passing({CUDNN_DATA_FLOAT, arguments[0].form.shape}));
-  }
-
-  Tensor apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& arguments, Tensor result,
-               std::optional<Index> axis = std::nullopt) {
-    const bool compares = result.form.type == CUDNN_DATA_BOOLEAN;
-    Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-    function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
-             compares ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
-    if (axis) function.set(CUDNN_ATTR_POINTWISE_AXIS, Shape{*axis});
-    Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize());
-    constexpr std::array kArguments{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
-                                    CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
-                                    CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
-    for (int a = 0; a < length(arguments); ++a)
-      operation.set(kArguments[a], arguments[a].descriptor);
-    graph_.add(operation.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor)
-                   .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, CUDNN_TYPE_FLOAT, 1.0F)
-                   .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, 1.0F));
-    return result;
+    return graph_.apply(mode, arguments,
+                        graph_.passing({CUDNN_DATA_FLOAT, arguments[0].form.shape}));
   }
 
   Tensor scaled_scores() {
@@ -163,13 +144,13 @@ class AttentionGraph {
   Tensor masked(const Tensor& scores) {
     if (!p_.causal) return scores;
     const auto index = [&](Index axis) {
-      return apply(CUDNN_POINTWISE_GEN_INDEX, {scores},
-                   graph_.passing({CUDNN_DATA_INT32, by_score_.shape}), axis);
+      return graph_.apply(CUDNN_POINTWISE_GEN_INDEX, {scores},
+                          graph_.passing({CUDNN_DATA_INT32, by_score_.shape}), axis);
     };
     const Tensor query = index(2);
     const Tensor key = index(3);
-    const Tensor visible = apply(CUDNN_POINTWISE_CMP_GE, {query, key},
-                                 graph_.passing({CUDNN_DATA_BOOLEAN, by_score_.shape}));
+    const Tensor visible = graph_.apply(CUDNN_POINTWISE_CMP_GE, {query, key},
+                                        graph_.passing({CUDNN_DATA_BOOLEAN, by_score_.shape}));
     const Tensor hidden = graph_.scalar(-std::numeric_limits<float>::infinity());
     return apply(CUDNN_POINTWISE_BINARY_SELECT, {scores, hidden, visible});
   }

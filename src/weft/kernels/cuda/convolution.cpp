@@ -87,16 +87,20 @@ std::unique_ptr<Kernel> make_library_convolution(const Convolution& conv, bool t
   const cuda::PassNames& names = cuda::kPasses.at(static_cast<std::size_t>(conv.pass));
   const DType result = result_type(conv.operands);
   const std::array<Shape, 3> shapes = cuda::shapes_of(conv);
+  const auto form = [&](int t, DType dtype) {
+    return cuda::TensorForm{cuda::type_of(dtype), shapes[t], dense_strides(shapes[t], true)};
+  };
   cuda::Graph graph;
   cuda::Descriptor operation(names.operation);
-  Index bytes = 0;
-  for (int t = 0; t < 3; ++t) {
-    const DType dtype = t < 2 ? conv.operands : result;
-    const cuda::TensorForm form{cuda::type_of(dtype), shapes[t], dense_strides(shapes[t], true)};
+  for (int t = 0; t < 2; ++t) {
     operation.set(names.tensors[t],
-                  graph.stored(form, t < 2 ? Place::input(t) : Place::output(0)).descriptor);
-    bytes += volume(shapes[t]) * static_cast<Index>(size_of(dtype));
+                  graph.stored(form(t, conv.operands), Place::input(t)).descriptor);
   }
+  // Only the engines that fuse a function after the convolution can make f32 from bf16.
+  const bool widens = conv.operands != result;
+  const cuda::Tensor output = graph.stored(form(2, result), Place::output(0));
+  const cuda::Tensor sums = widens ? graph.passing(output.form) : output;
+  operation.set(names.tensors[2], sums.descriptor);
   operation.set(names.windows, cuda::windows_of(conv));
   if (result == DType::f64) {
     operation.set(names.alpha, CUDNN_TYPE_DOUBLE, 1.0).set(names.beta, CUDNN_TYPE_DOUBLE, 0.0);
@@ -104,6 +108,9 @@ std::unique_ptr<Kernel> make_library_convolution(const Convolution& conv, bool t
     operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F).set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
   }
   graph.add(operation);
+  if (widens) graph.apply(CUDNN_POINTWISE_IDENTITY, {sums}, output);
+  const Index bytes = (volume(shapes[0]) + volume(shapes[1]) + volume(shapes[2])) *
+                      static_cast<Index>(size_of(result));
   return graph.build(tf32 || conv.operands != DType::f32, std::max(cuda::kAmpleWorkspace, bytes));
 }
 

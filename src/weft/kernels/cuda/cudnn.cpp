@@ -261,6 +261,26 @@ Tensor Graph::scalar(float value) {
 
 void Graph::add(Descriptor operation) { operations_.push_back(operation.finalize()); }
 
+Tensor Graph::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& arguments, Tensor result,
+                    std::optional<Index> axis) {
+  const bool compares = result.form.type == CUDNN_DATA_BOOLEAN;
+  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
+           compares ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
+  if (axis) function.set(CUDNN_ATTR_POINTWISE_AXIS, Shape{*axis});
+  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize());
+  constexpr std::array kArguments{CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                                  CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                  CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  for (int a = 0; a < length(arguments); ++a) operation.set(kArguments[a], arguments[a].descriptor);
+  add(operation.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor)
+          .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, CUDNN_TYPE_FLOAT, 1.0F)
+          .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, 1.0F));
+  return result;
+}
+
 std::unique_ptr<Kernel> Graph::build(bool tensor_cores, Index workspace_limit) const {
   const auto library = shared<Library>();
   const std::optional<Plan>& plan = library->plan(operations_, tensor_cores, workspace_limit);

@@ -3,6 +3,7 @@
 #include <cudnn_graph.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,9 @@ class Graph {
   Tensor passing(const TensorForm& form);
   Tensor scalar(float value);
   void add(Descriptor operation);
+  // Adds an element-wise function in f32, and returns its result. Only an index has an axis.
+  Tensor apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& arguments, Tensor result,
+               std::optional<Index> axis = std::nullopt);
 
   // Takes the first engine that is deterministic and loses no precision of its own accord; on f32
   // tensors, tensor cores would. Null if there is none, or it needs more workspace than the limit.

@@ -140,7 +140,7 @@ std::unique_ptr<Kernel> make_convolution(const Call& call) {
   const Convolution conv = Convolution::of(call);
   require(call.outputs[0].dtype == result_type(conv.operands), "a convolution gives f32 or f64");
   std::unique_ptr<Kernel> kernel = make_staged(conv, conv.operands, call.attrs.flag("tf32"));
-  // Few engines make f32 from bf16. TF32 holds every bf16, so its tensor cores give the same sums.
+  // Not all shapes have an engine from bf16 to f32. TF32 holds every bf16, so it loses nothing.
   if (!kernel && conv.operands == DType::bf16) kernel = make_staged(conv, DType::f32, true);
   if (kernel) return kernel;
   return conv.pass == Pass::grad_weight ? make_plain_weight_gradient(conv)

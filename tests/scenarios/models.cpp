@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -9,9 +10,18 @@
 #include <stdexcept>
 
 namespace weft::test {
+namespace {
+
+// The bundle for a GPU node has its own copy of the files.
+std::filesystem::path source_dir() {
+  const char* moved = std::getenv("WEFT_SOURCE_DIR");
+  return moved != nullptr ? moved : WEFT_SOURCE_DIR;
+}
+
+}  // namespace
 
 std::string source_file(const std::string& path) {
-  const std::ifstream file(WEFT_SOURCE_DIR "/" + path, std::ios::binary);
+  const std::ifstream file(source_dir() / path, std::ios::binary);
   if (!file) throw std::runtime_error("cannot read " + path);
   std::ostringstream bytes;
   bytes << file.rdbuf();
@@ -64,7 +74,7 @@ std::string on_mesh(const std::string& axes, const std::string& pins, const std:
 
 std::vector<ExampleLayout> example_layouts() {
   std::set<std::string> files;
-  for (const auto& entry : std::filesystem::directory_iterator(WEFT_SOURCE_DIR "/inputs/layouts")) {
+  for (const auto& entry : std::filesystem::directory_iterator(source_dir() / "inputs/layouts")) {
     files.insert(entry.path().filename().string());
   }
   std::vector<ExampleLayout> layouts;

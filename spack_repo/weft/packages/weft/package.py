@@ -14,7 +14,7 @@ class Weft(CMakePackage, CudaPackage):  # type: ignore[misc]
     version("main", branch="main")
 
     variant("openmp", default=True, description="Use several threads in each rank")
-    conflicts("+cuda", msg="Weft has no CUDA back end yet; build it with ~cuda")
+    conflicts("cuda_arch=none", when="+cuda", msg="Name the GPU, as in cuda_arch=90")
     conflicts("%gcc@:11", msg="Weft needs the C++20 of GCC 12 or later")
 
     depends_on("c", type="build")
@@ -34,14 +34,15 @@ class Weft(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("kokkos@4: cxxstd=20")
     depends_on("kokkos +openmp", when="+openmp")
     depends_on("kokkos ~openmp +serial", when="~openmp")
-    depends_on("onednn@2.6:")
-    depends_on("onednn cpu_runtime=omp", when="+openmp")
-    depends_on("onednn cpu_runtime=seq", when="~openmp")
+    depends_on("onednn@2.6:", when="~cuda")
+    depends_on("onednn cpu_runtime=omp", when="~cuda +openmp")
+    depends_on("onednn cpu_runtime=seq", when="~cuda ~openmp")
 
     depends_on("kokkos ~cuda", when="~cuda")
-    depends_on("kokkos +cuda", when="+cuda")
+    depends_on("kokkos +cuda ~cuda_relocatable_device_code", when="+cuda")
     depends_on("kokkos +wrapper", when="+cuda %gcc")
-    depends_on("cudnn", when="+cuda")
+    depends_on("cuda@12:", when="+cuda")
+    depends_on("cudnn@9:", when="+cuda")
     for arch in CudaPackage.cuda_arch_values:
         depends_on(f"kokkos +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
         depends_on(f"nccl +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
@@ -50,5 +51,6 @@ class Weft(CMakePackage, CudaPackage):  # type: ignore[misc]
         return [
             # Spack's compiler wrapper already passes the flags of the spec's target.
             self.define("WEFT_NATIVE", False),
+            self.define_from_variant("WEFT_REQUIRE_CUDA", "cuda"),
             self.define("WEFT_TESTS", self.run_tests),
         ]

@@ -10,11 +10,15 @@ function(weft_library folder)
   target_link_libraries(weft_${folder} PUBLIC fmt::fmt ${ARG_USES} PRIVATE ${ARG_LINKS})
 endfunction()
 
+set(WEFT_TEST_THREADS 1 CACHE STRING "OpenMP threads of each rank in the tests")
+
 # Lets tests start more ranks than there are cores, and as root in a container.
 set(WEFT_TEST_ENVIRONMENT
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-  OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none OMP_NUM_THREADS=1)
+  OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none
+  PRTE_MCA_hwloc_default_binding_policy=none
+  OMP_NUM_THREADS=${WEFT_TEST_THREADS} OMP_WAIT_POLICY=passive)
 
 # weft_test(name LINKS libraries... [RANKS counts...] [SOURCES files...])
 # Builds test_<name> from SOURCES (default: every source in the folder). It is one ctest test, or

@@ -9,6 +9,7 @@
 
 #include <optional>
 
+#include "weft/kernels/backend.hpp"
 #include "weft/kernels/cuda/cudnn.hpp"
 #include "weft/kernels/cuda/runtime.hpp"
 
@@ -88,6 +89,8 @@ TEST_P(CudnnPlans, HaveEachPassOfAConvolutionInEachPrecision) {
 }
 
 }  // namespace
+
+std::string describe_backend() { return "cuDNN without a GPU"; }
 
 int cuda::compute_capability() { return CudnnPlans::GetParam(); }
 

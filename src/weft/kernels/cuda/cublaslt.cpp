@@ -143,7 +143,9 @@ class Library {
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle(), plan->operation.get(), plan->b.get(), plan->a.get(), plan->c.get(), plan->c.get(),
         preference_.get(), 1, &plan->choice, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return nullptr;
+    // If the fault is not the epilogue's, it comes up again in the search without one.
+    const bool epilogue_refused = gemm.bias && status == CUBLAS_STATUS_INVALID_VALUE;
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || epilogue_refused) return nullptr;
     check(status, "cublasLtMatmulAlgoGetHeuristic");
     if (found == 0 || plan->choice.state != CUBLAS_STATUS_SUCCESS) return nullptr;
     return plan;

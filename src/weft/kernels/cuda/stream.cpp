@@ -18,9 +18,9 @@ cudaEvent_t handle_of(const Event& event) { return static_cast<cudaEvent_t>(even
 
 using Graph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
 
-// Other threads, such as the loader's and NCCL's, may go on calling CUDA meanwhile.
+// The stricter modes forbid cudaMalloc, which Kokkos calls for no bytes at each launch of teams.
 Graph capture(cudaStream_t stream, const std::function<void()>& work) {
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "cudaStreamBeginCapture");
   cudaGraph_t graph = nullptr;
   try {
     work();

@@ -101,6 +101,21 @@ TEST(Gpu, AStepInFlightIsNeitherLoggedNorSavedAfterAFailure) {
   EXPECT_EQ(space.files(), Words{});
 }
 
+TEST(Gpu, ARankThatIsHeldUpInALaunchIsNotBlamedForAStall) {
+  const Workspace space;
+  const Fault hang{"pread", "train_x.npy", "hang", 0, 1, 0, kStarted};
+  EXPECT_TRUE(ends(run(on_double(space.command(2, {"output.stall_limit=5s"}, hang))), 1,
+                   {"rank 1 is late, stuck in 'reading data'", "rank 0 is waiting in"}));
+}
+
+TEST(Gpu, TooLittleMemoryNamesItsUseAndARemedy) {
+  const Workspace space;
+  const Words large{"vars.width=2e6", "data.batch=21", "train.steps=1"};
+  EXPECT_TRUE(
+      ends(run(on_double(space.command(2, large, {"pread", "train_x.npy", "starve", 256, 1}))), 1,
+           {"rank 1: out of memory", "the values of a step", "parallel.micro_batches"}));
+}
+
 TEST(Gpu, ANetworkFaultEndsTheJobThatWaitsForAStep) {
   const Workspace space;
   const Command command = space.command(2, {"output.stall_limit=never"});

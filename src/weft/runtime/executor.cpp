@@ -164,6 +164,8 @@ void Executor::perform(const Action& action, std::uint64_t step,
   activity_.beats.fetch_add(1, std::memory_order_relaxed);
   activity_.operation.store(action.description.c_str(), std::memory_order_relaxed);
   const Instruction& instruction = *action.instruction;
+  // On a GPU any launch can block: NCCL's for its peers, and the rest behind a collective.
+  activity_.waiting.store(on_gpu_ || instruction.kind == Kind::wait, std::memory_order_relaxed);
   if (action.kernel) {
     action.kernel->run({action.inputs, action.outputs, scratch_ + compiled_.memory.arena_bytes,
                         settings_.seed, step, replayed_step});
@@ -181,9 +183,7 @@ void Executor::perform(const Action& action, std::uint64_t step,
     action.transfer->start(action.inputs.empty() ? nullptr : action.inputs[0],
                            action.outputs.empty() ? nullptr : action.outputs[0]);
   } else if (instruction.kind == Kind::wait) {
-    activity_.waiting.store(true, std::memory_order_relaxed);
     action.transfer->wait();
-    activity_.waiting.store(false, std::memory_order_relaxed);
   }
   for (const MemoryPlan::Release& release : action.releases) {
     stream_.fill(scratch_ + release.offset, 0xff, release.bytes);

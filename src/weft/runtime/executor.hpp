@@ -76,6 +76,7 @@ class Executor final : public Executable {
   Index workspace_bytes_ = 0;
   kernels::Stream stream_ = kernels::Stream::compute();
   kernels::Event drained_;
+  bool on_gpu_ = kernels::on_gpu();
   bool has_run_ = false;
   std::optional<kernels::Recording> recording_;
 };

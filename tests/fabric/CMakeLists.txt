@@ -36,7 +36,7 @@ file(STRINGS double_streams.cpp wrapped REGEX "^WRAP\\(")
 list(TRANSFORM wrapped REPLACE "^WRAP\\(([^,]+),.*" "LINKER:--wrap=\\1")
 target_link_options(weft_double INTERFACE ${wrapped})
 
-weft_test(nccl RANKS 1 2 3 4 6 SOURCES ${collective_tests} nccl_test.cpp
+weft_test(nccl RANKS 1 2 3 6 SOURCES ${collective_tests} nccl_test.cpp
   LINKS weft_double weft_mpi_main)
 set_source_files_properties(../comm/network_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

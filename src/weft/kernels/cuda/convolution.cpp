@@ -7,8 +7,6 @@
 namespace weft::kernels::cuda {
 namespace {
 
-using gpu::Place;
-
 // An engine may have this much workspace, or as much as its tensors take if that is more.
 constexpr Index kAmpleWorkspace = Index{256} << 20U;
 

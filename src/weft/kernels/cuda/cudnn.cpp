@@ -99,7 +99,7 @@ class Library {
                                   Index workspace_limit) {
     Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
-        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle());
+        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, static_cast<void*>(handle()));
     const std::string key =
         fmt::format("{} {} ", tensor_cores, workspace_limit) + graph.signature();
     auto found = plans_.find(key);
@@ -116,7 +116,7 @@ class Library {
         if (!is_faithful(configuration, tensor_cores)) continue;
         Plan plan{graph, Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)};
         plan.descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
-            .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle())
+            .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, static_cast<void*>(handle()))
             .finalize();
         if (plan.descriptor.refused()) continue;
         const Index sizes = read(plan.descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,

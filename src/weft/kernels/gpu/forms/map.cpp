@@ -100,7 +100,15 @@ class Lane {
  private:
   using Kind = PassInstruction::Kind;
 
-  WEFT_INLINE double& total(int t, int c) const { return totals_[(t * kColumns + c) * lanes_]; }
+  // Scratch memory is small, so its indices stay in 32 bits.
+  WEFT_INLINE double& total(int t, int c) const {
+    const int at = (t * kColumns + c) * lanes_;
+    return totals_[at];
+  }
+  WEFT_INLINE Columns<T>& held(int index) const {
+    const int at = index * lanes_;
+    return registers_[at];
+  }
 
   WEFT_INLINE void locate(Index reduced) {
     Index kept = kept_;
@@ -135,7 +143,7 @@ class Lane {
 
   WEFT_INLINE Columns<T> argument(const PassInstruction& instruction, int a) const {
     const std::int8_t source = instruction.args[a];
-    if (source >= 0) return registers_[source * lanes_];
+    if (source >= 0) return held(source);
     Columns<T> value = latest_;
     if (source == PassInstruction::kImmediate) {
       for (T& element : value.at) element = static_cast<T>(instruction.immediate);
@@ -158,7 +166,7 @@ class Lane {
     } else {
       reduce(instruction.access, a);
     }
-    if (instruction.result >= 0) registers_[instruction.result * lanes_] = latest_;
+    if (instruction.result >= 0) held(instruction.result) = latest_;
   }
 
   WEFT_INLINE void load(const PassAccess& access) {

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Trains on GPU nodes, with a rank for each GPU, and requeues itself until the run is finished.
 #
-# THIS SCRIPT HAS NEVER RUN. Weft has no CUDA back end yet, so it would leave the GPUs idle.
+# THIS SCRIPT HAS NEVER RUN. It needs a CUDA build of Weft; another leaves the GPUs idle.
 #
 #   sbatch [SBATCH_OPTION...] slurm_gpu.sbatch DECK... [key.path=value...]
 #

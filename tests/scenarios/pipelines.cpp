@@ -114,6 +114,22 @@ TEST(Accumulation, AddsATermThatNoSampleEntersOnce) {
                                      {2, on_mesh("pp: 2, dp: 1", "", staged("axis: pp", 3))}}));
 }
 
+TEST(Accumulation, TrainsAParameterWithARowForEachSample) {
+  const std::string deck = make_deck(5, {{"x", "3"}, {"y", "2"}}, R"(
+  - {op: linear, name: fc, in: x, features: 2}
+  - {op: param, name: codes, shape: [5, 2]}
+  - {op: mul, name: guess, in: [fc, codes]}
+  - {op: mse, name: error, in: [guess, y]}
+  - {op: mse, name: penalty, in: [codes, 0]}
+  - {op: add, name: loss, in: [error, penalty]})");
+  Trial trial{deck};
+  trial.overrides = {"train.clip_norm=0.1"};
+  EXPECT_TRUE(equals_serial(
+      trial, {{1, on_mesh("dp: 1", "", "micro_batches: 3")},
+              {3, on_mesh("dp: 3", "", "micro_batches: 2, zero: {stage: 3}")},
+              {4, on_mesh("pp: 2, dp: 2", "", staged("axis: pp", 3) + ", zero: {stage: 2}")}}));
+}
+
 TEST(GradientNorm, CountsEachElementOnceWhereverItLives) {
   // The gradient of `a` is 9 ones. That of `b.weight` is 16 ones, summed over its two uses.
   const std::string deck = make_deck(2, {{"x", "4"}}, R"(

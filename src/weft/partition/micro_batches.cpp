@@ -82,6 +82,8 @@ class Splitter {
   // The factor that carries the batch through a node, or -1 if it must run on whole values.
   int batch_factor(const Node& node, const Rule& rule) const {
     if (is_input(node)) return rule.factors.empty() ? -1 : 0;
+    // A parameter with a row for each sample has its gradient in pieces, but is updated once.
+    if (node.role == Role::update) return -1;
     std::optional<int> factor;
     for (int i = 0; i < length(node.inputs); ++i) {
       const int dim = values_[node.inputs[i]].dim;

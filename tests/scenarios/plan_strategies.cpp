@@ -220,6 +220,39 @@ TEST(Refusal, OfMicroBatchesWhereTheLossIsNoSumOverThem) {
             "accepted");
 }
 
+TEST(Refusal, SuggestsOnlyLayersAndBlocksWhereThoseAreWanted) {
+  const auto with = [](const std::string& name) {
+    return refusal({model("gpt"), 1, "{recompute: [" + name + "]}"});
+  };
+  EXPECT_THAT(with("h.0.attn.q"), HasSubstr("did you mean 'h.0.attn'?"));
+  EXPECT_THAT(with("g.0"), HasSubstr("did you mean 'h.0'?"));
+  EXPECT_THAT(with("tokens"), testing::EndsWith("matches no layer or block"));
+}
+
+TEST(Summary, NamesAnAxisThatSplitsNothing) {
+  const std::string deck = make_deck(4, {{"x", "3"}}, R"(
+  - {op: linear, name: fc, in: x, features: 2}
+  - {op: reshard, to: [_, seq]})");
+  const auto with = [&](const std::string& parallel) { return plan_text({deck, 2, parallel}); };
+  EXPECT_THAT(with("{mesh: {a: 2}}"), HasSubstr("axis 'a' splits nothing"));
+  for (const char* parallel :
+       {"{mesh: {a: 2, b: 1}, data: a}", "{mesh: {a: 2}, shard: {fc.weight: [a]}}",
+        "{mesh: {a: 2}, operands: {fc: [[a]]}}", "{mesh: {a: 2}, pipeline: {axis: a}}",
+        "{mesh: {a: 2}, zero: {axis: a, stage: 3}}", "{mesh: {seq: 2}}"}) {
+    EXPECT_THAT(with(parallel), testing::Not(HasSubstr("splits nothing"))) << parallel;
+  }
+}
+
+TEST(Summary, SaysThatMicroBatchesChangeABatchNorm) {
+  const auto with = [](const char* name, const char* parallel) {
+    return plan_text({model(name), 1, parallel});
+  };
+  const auto warning = HasSubstr("micro_batches changes the result");
+  EXPECT_THAT(with("cnn", "{micro_batches: 2}"), warning);
+  EXPECT_THAT(with("cnn", "auto"), testing::Not(warning));
+  EXPECT_THAT(with("gpt", "{micro_batches: 2}"), testing::Not(warning));
+}
+
 TEST(Refusal, OfSettingsThatConflict) {
   const auto with = [](const std::string& parallel) {
     return refusal({model("gpt"), 4, parallel});

@@ -33,6 +33,22 @@ int axis_size(const Topology& topology, const std::string& name) {
   return 1;
 }
 
+// Whether a setting or a `reshard` layer names the axis. If none does, nothing is split on it.
+bool is_used(const std::string& axis, const ParallelSettings& settings, const Graph& model) {
+  const auto in_layout = [&](const DimAxes& dims) {
+    return std::ranges::any_of(dims, [&](const auto& axes) { return contains(axes, axis); });
+  };
+  return axis == settings.data.text ||
+         (settings.zero.stage > 0 && axis == settings.zero.axis.text) ||
+         (settings.pipeline && axis == settings.pipeline->axis.text) ||
+         std::ranges::any_of(model.pins, in_layout, &Pin::dims) ||
+         std::ranges::any_of(settings.shard,
+                             [&](const ShardSpec& spec) { return in_layout(spec.pin.dims); }) ||
+         std::ranges::any_of(settings.operands, [&](const OperandsSpec& spec) {
+           return std::ranges::any_of(spec.layouts, in_layout);
+         });
+}
+
 }  // namespace
 
 Compiler::Compiler(const Deck& deck, const OpTable& ops, int ranks)
@@ -84,6 +100,21 @@ void Compiler::describe() {
   if (settings_.zero.stage > 0 && axis_size(topology_, settings_.zero.axis.text) == 1) {
     notes_.push_back(
         fmt::format("zero has no effect: axis '{}' has one rank", settings_.zero.axis.text));
+  }
+  const Graph model = build_model(deck_, deck_.data.batch, deck_.train.present, ops_);
+  if (topology_.main != kNone) {
+    for (const Mesh::Axis& axis : topology_.meshes[topology_.main].axes()) {
+      if (axis.size == 1 || is_used(axis.name, settings_, model)) continue;
+      notes_.push_back(fmt::format(
+          "axis '{}' splits nothing, so its ranks repeat the same work; name it in `data` or a pin",
+          axis.name));
+    }
+  }
+  const auto is_batch_norm = [](const Layer& layer) { return layer.op == "batch_norm"; };
+  if (deck_.train.present && std::min<Index>(settings_.micro_batches, deck_.data.batch) > 1 &&
+      std::ranges::any_of(model.layers, is_batch_norm)) {
+    notes_.emplace_back(
+        "micro_batches changes the result: batch norm takes its statistics from one micro-batch");
   }
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
@@ -18,6 +19,18 @@ namespace {
                                  const std::vector<std::string>& known) {
   throw InputError(pattern.where, fmt::format("'{}' matches no {}{}", pattern.text, what,
                                               suggestion(pattern.text, known)));
+}
+
+std::vector<std::string> layers_and_blocks(const Graph& graph) {
+  std::set<std::string_view> known;
+  for (const Layer& layer : graph.layers) {
+    const std::string_view name = layer.name;
+    for (std::size_t end = 0; end != std::string_view::npos;) {
+      end = name.find('.', end + 1);
+      known.insert(name.substr(0, end));
+    }
+  }
+  return {known.begin(), known.end()};
 }
 
 void check_fit(const Pin& pin, const std::string& name, const Shape& shape) {
@@ -191,7 +204,7 @@ std::vector<std::string> match_layers(const Graph& graph, const Mention& pattern
   for (const Layer& layer : graph.layers)
     found.emplace_back(enclosing_match(pattern.text, layer.name));
   if (std::ranges::all_of(found, &std::string::empty)) {
-    throw_no_match(pattern, "layer or block", graph.all_names());
+    throw_no_match(pattern, "layer or block", layers_and_blocks(graph));
   }
   return found;
 }

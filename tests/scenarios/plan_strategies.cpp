@@ -69,6 +69,19 @@ TEST(Zero, ScattersGradientsAndGathersWeights) {
   EXPECT_EQ(three.count({"all_gather", "update"}), 0);
 }
 
+TEST(Zero, SmallGradientsAndUpdatesShareBuckets) {
+  const auto with = [](const std::string& bucket) {
+    return plan(
+        gpt(2, on_mesh("dp: 2", "", "zero: {stage: 1}, gradients: {bucket: " + bucket + "}")));
+  };
+  const Plan alone = with("0");
+  const Plan packed = with("1GiB");
+  for (const char* kind : {"reduce_scatter", "all_gather"}) {
+    EXPECT_GT(alone.count({kind}), 30);
+    EXPECT_EQ(packed.count({kind}), 1);
+  }
+}
+
 TEST(Accumulation, ReducesEachGradientOnce) {
   const Plan whole = plan(gpt(2, on_mesh("dp: 2")));
   const Plan pieces = plan(gpt(2, on_mesh("dp: 2", "", "micro_batches: 4")));

@@ -26,7 +26,7 @@ struct Step {
   NodeId node = kNone;  // that is computed, or for whose sake a value moves; kNone for an output
   Role role = Role::forward;
   Move move;
-  std::vector<int> inputs;  // in Plan::placed; a bucket of gradients has several
+  std::vector<int> inputs;  // in Plan::placed; a bucket has several, and `move` is the first one's
   std::vector<int> outputs;
   bool gradient = false;  // reduces parameter gradients
 };

@@ -176,15 +176,29 @@ class Projector {
       }
       transport = reduce_tensors(program_, base, group, sources, results);
     } else {
-      Pieces pieces = pieces_of(from.layout, step.move, plan_.topology.meshes, program_.rank);
-      for (auto* side : {&pieces.sends, &pieces.receives}) {
-        for (Piece& piece : *side) piece.box = in_whole_batch(piece.box, from.value);
-      }
-      transport = move_pieces(program_, base, step.move.kind, pieces, sources[0], results[0]);
+      const std::vector<Pieces> pieces = pieces_in(step);
+      transport =
+          pieces.size() == 1
+              ? move_pieces(program_, base, step.move.kind, pieces[0], sources[0], results[0])
+              : move_bucket(program_, base, step.move.kind, pieces, sources, results);
     }
     append(std::move(transport.before));
     for (Instruction& instruction : transport.after) mark(instruction, step);
     after_wait_[step.outputs[0]] = std::move(transport.after);
+  }
+
+  std::vector<Pieces> pieces_in(const Step& step) const {
+    std::vector<Pieces> all;
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      const Placed& from = plan_.placed[step.inputs[i]];
+      const Move move{step.move.kind, step.move.axes, plan_.placed[step.outputs[i]].layout};
+      Pieces& pieces =
+          all.emplace_back(pieces_of(from.layout, move, plan_.topology.meshes, program_.rank));
+      for (auto* side : {&pieces.sends, &pieces.receives}) {
+        for (Piece& piece : *side) piece.box = in_whole_batch(piece.box, from.value);
+      }
+    }
+    return all;
   }
 
   void move_locally(const Step& step, int source, int result) {

@@ -49,18 +49,20 @@ int StepWriter::move(int source, Move move, const Cause& cause) {
 }
 
 bool StepWriter::add_to_bucket(const Step& step) {
-  if (!step.gradient || step.move.kind != Move::Kind::all_reduce) return false;
+  const bool gathers_update = step.role == Role::update && step.move.kind == Move::Kind::all_gather;
+  if (!step.gradient && !gathers_update) return false;
   // An element's place in a message decides the order of its sum. Replicas must therefore fill
   // their buckets alike, which they do if all gradients in one are replicated along the same axes.
   const auto key = [&](const Step& each) {
     const Placed& source = plan_.placed[each.inputs[0]];
-    return std::tuple(source.layout.mesh, each.move.axes, source.layout.combiner,
+    return std::tuple(source.layout.mesh, each.move.kind, each.move.axes, source.layout.combiner,
                       source.layout.replicated_axes(plan_.topology.meshes[source.layout.mesh]),
                       plan_.graph.type(source.value).dtype);
   };
   const DType dtype = std::get<DType>(key(step));
-  const Index bytes = step.move.result.largest_shard() * static_cast<Index>(size_of(dtype));
-  // A large gradient is reduced where it lies, with no copy.
+  const Layout& larger = gathers_update ? step.move.result : plan_.placed[step.inputs[0]].layout;
+  const Index bytes = larger.largest_shard() * static_cast<Index>(size_of(dtype));
+  // A large tensor travels from where it lies, with no copy.
   if (bytes * 2 > settings_.bucket_bytes) return false;
   await(step.inputs[0]);
   std::size_t b = 0;

@@ -7,15 +7,18 @@
 namespace weft {
 namespace {
 
-// A box as a tensor of its own, with the memory order of `like`.
-TensorSpec packed(const Box& box, const TensorSpec& like) {
-  return {box.shape(), like.dtype, like.channels_last, box.offset(), like.global_shape};
+// The copy of a box of a tensor to one run of a buffer, in the tensor's memory order.
+StridedCopy packing(const Box& box, const TensorSpec& tensor, Index to) {
+  StridedCopy copy =
+      copy_of_box(box, tensor, {box.shape(), tensor.dtype, tensor.channels_last, box.offset()});
+  copy.to = to;
+  return copy;
 }
 
 // Where a box starts in a tensor, if it is one run of its memory.
 std::optional<Index> run_in(const Box& box, const TensorSpec& tensor) {
   if (box.empty()) return 0;
-  const StridedCopy copy = copy_of_box(box, tensor, packed(box, tensor));
+  const StridedCopy copy = packing(box, tensor, 0);
   for (std::size_t d = 0; d < copy.shape.size(); ++d) {
     if (copy.shape[d] > 1 && copy.from_strides[d] != copy.to_strides[d]) return std::nullopt;
   }
@@ -53,10 +56,7 @@ Side lay_out(Program& program, int tensor, const std::vector<Piece>& pieces, boo
   Index filled = 0;
   for (const auto& [peer, box] : pieces) {
     side.segments.push_back({peer, direct ? *run_in(box, spec) : filled, box.volume()});
-    if (!direct && !box.empty()) {
-      side.copies.push_back(copy_of_box(box, spec, packed(box, spec)));
-      side.copies.back().to = filled;
-    }
+    if (!direct && !box.empty()) side.copies.push_back(packing(box, spec, filled));
     filled += box.volume();
   }
   if (!direct) side.buffer = add_buffer(program, tensor, filled, "'packed");
@@ -116,6 +116,56 @@ Transport reduce_tensors(Program& program, Collective base, const Group& group,
   for (std::size_t i = 0; i < targets.size(); ++i) {
     copies[i].input = 0;
     add_copy(program, transport.after, {total}, targets[i], {reversed(copies[i])});
+  }
+  return transport;
+}
+
+Transport move_bucket(Program& program, Collective base, Move::Kind kind,
+                      const std::vector<Pieces>& pieces, const std::vector<int>& sources,
+                      const std::vector<int>& results) {
+  // A member's segment is its piece of each tensor in turn. One side has only this rank's.
+  const auto pack = [&](const std::vector<int>& tensors, std::vector<Piece> Pieces::* list,
+                        bool only_own) {
+    Side side;
+    Index filled = 0;
+    for (int m = 0; m < length(base.group); ++m) {
+      if (only_own && base.group[m] != program.rank) continue;
+      const Index start = filled;
+      for (int i = 0; i < length(tensors); ++i) {
+        const Box& box = (pieces[i].*list)[m].box;
+        if (box.empty()) continue;
+        side.copies.push_back(packing(box, program.tensors[tensors[i]].spec, filled));
+        side.copies.back().input = i;
+        filled += box.volume();
+      }
+      side.segments.push_back({base.group[m], start, filled - start});
+    }
+    side.buffer = add_buffer(program, tensors[0], filled, "'bucket");
+    return side;
+  };
+  const bool gathers = kind == Move::Kind::all_gather;
+  base.kind = kind_of(kind);
+  base.group = pieces[0].group;
+  Side out = pack(sources, &Pieces::sends, gathers);
+  const Side in = pack(results, &Pieces::receives, !gathers);
+  (gathers ? base.receives : base.sends) = (gathers ? in : out).segments;
+  base.count = volume(program.tensors[out.buffer].spec.shape);
+
+  Transport transport;
+  std::vector<int> filled;  // a kernel takes no empty tensor
+  for (StridedCopy& copy : out.copies) {
+    const int source = sources[copy.input];
+    if (!contains(filled, source)) filled.push_back(source);
+    copy.input = static_cast<int>(std::ranges::find(filled, source) - filled.begin());
+  }
+  if (!filled.empty()) add_copy(program, transport.before, filled, out.buffer, out.copies);
+  start_and_wait(transport, base, out.buffer, in.buffer);
+  std::vector<std::vector<StridedCopy>> unpacking(results.size());
+  for (const StridedCopy& copy : in.copies)
+    unpacking[copy.input].emplace_back(reversed(copy)).input = 0;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!unpacking[i].empty())
+      add_copy(program, transport.after, {in.buffer}, results[i], unpacking[i]);
   }
   return transport;
 }

@@ -19,6 +19,11 @@ struct Transport {
 Transport reduce_tensors(Program& program, Collective base, const Group& group,
                          const std::vector<int>& sources, const std::vector<int>& results);
 
+// Reduce-scatters or all-gathers each source into its result, as one collective.
+Transport move_bucket(Program& program, Collective base, Move::Kind kind,
+                      const std::vector<Pieces>& pieces, const std::vector<int>& sources,
+                      const std::vector<int>& results);
+
 // Any other move that communicates. The source or the result is kNone on a rank outside its mesh.
 Transport move_pieces(Program& program, Collective base, Move::Kind kind, const Pieces& pieces,
                       int source, int result);

@@ -161,7 +161,7 @@ class Completion {
 
   // The layout in which a parameter is updated and its optimiser state is kept.
   Layout update_layout(NodeId parameter) const {
-    const Layout used = nodes_[parameter].layout(0);
+    Layout used = nodes_[parameter].layout(0);
     if (settings_.zero.stage == 0) return used;
     const Mesh& mesh = meshes_[used.mesh];
     return spread_further(used, active_axis(mesh, settings_.zero.axis.text), mesh);

@@ -42,12 +42,12 @@ void InputFile::inflate() {
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> stream(gzopen(path_.c_str(), "rb"), gzclose);
   if (!stream) throw InputError(path_, reason(errno));
   std::string block(std::size_t{1} << 20, '\0');
-  int got = 0;
-  while ((got = gzread(stream.get(), block.data(), static_cast<unsigned>(block.size()))) > 0) {
-    memory_.append(block, 0, got);
-  }
   int code = Z_OK;
-  gzerror(stream.get(), &code);
+  // After each read, since from zlib 1.3.2 on the next one forgets that the file was cut short.
+  for (int got = 1; got > 0 && code == Z_OK; gzerror(stream.get(), &code)) {
+    got = gzread(stream.get(), block.data(), static_cast<unsigned>(block.size()));
+    if (got > 0) memory_.append(block, 0, got);
+  }
   if (code != Z_OK) {
     throw InputError(
         path_, code == Z_BUF_ERROR ? "the gzip file is truncated" : "the gzip file is damaged");

@@ -96,14 +96,14 @@ namespace detail {
 
 // Kokkos would pass a functor of 512 bytes or more through constant memory, for which the host
 // waits on an event, and which a CUDA graph cannot record. The hint makes it a kernel argument.
+// It is part of each policy's type, since adding it to a policy allocates in Kokkos 4.
+using AsArgument = Kokkos::Experimental::WorkItemProperty::HintLightWeight_t;
+
 template <class Body, class Policy, class Functor>
 void launch(const Policy& policy, const Functor& functor) {
   static_assert(sizeof(Body::kLabel) <= 16, "a longer label would allocate as a std::string");
   static_assert(sizeof(Functor) <= 3072, "a kernel's arguments have less than 4 KiB");
-  using Kokkos::Experimental::WorkItemProperty;
-  Kokkos::parallel_for(Body::kLabel,
-                       Kokkos::Experimental::require(policy, WorkItemProperty::HintLightWeight),
-                       functor);
+  Kokkos::parallel_for(Body::kLabel, policy, functor);
 #ifdef KOKKOS_ENABLE_CUDA
   // Kokkos does not ask whether the launch was accepted.
   if (const cudaError_t status = cudaGetLastError(); status != cudaSuccess) {
@@ -116,7 +116,7 @@ constexpr int kTeamWarps = 4;
 
 // Room for 1,024 threads on a multiprocessor keeps the compiler to 64 registers. Asking for four
 // teams of 256 instead would make Kokkos refuse a team with much scratch memory.
-using TeamPolicy = Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<1024, 1>>;
+using TeamPolicy = Kokkos::TeamPolicy<Space, Kokkos::LaunchBounds<1024, 1>, AsArgument>;
 
 inline TeamPolicy team_policy(Index teams, int threads, int vector_length) {
   require(teams < std::numeric_limits<int>::max(), "a launch has fewer than 2^31 teams");
@@ -152,8 +152,9 @@ struct OverTeams {
 // Calls body(i). Neighbouring threads get neighbouring indices.
 template <class Body>
 void for_each_thread(Index count, const Body& body) {
-  detail::launch<Body>(Kokkos::RangePolicy<Space, Kokkos::IndexType<Index>>(space(), 0, count),
-                       body);
+  detail::launch<Body>(
+      Kokkos::RangePolicy<Space, Kokkos::IndexType<Index>, detail::AsArgument>(space(), 0, count),
+      body);
 }
 
 // Calls body(warp, i).

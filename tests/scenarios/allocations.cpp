@@ -8,6 +8,7 @@
 
 #include "models.hpp"
 #include "support/trial.hpp"
+#include "weft/kernels/device.hpp"
 
 namespace {
 
@@ -83,10 +84,11 @@ TEST(Allocations, NoneInAStep) {
   for (const Trial& trial : trials()) EXPECT_EQ(usage(trial, "f64").calls, 0U) << trial.parallel;
 }
 
-// oneDNN builds a small table of arguments for each call.
+// oneDNN builds a small table of arguments for each call, and version 3 a convolution's context.
 TEST(Allocations, OnlySmallOnesInsideOneDnn) {
+  const bool old = kernels::describe_device().find("oneDNN 2.") != std::string::npos;
   for (const Trial& trial : trials()) {
-    EXPECT_LE(usage(trial, "f32").largest, 1024U) << trial.parallel;
+    EXPECT_LE(usage(trial, "f32").largest, old ? 1024U : 2048U) << trial.parallel;
   }
 }
 

@@ -4,7 +4,7 @@ if(WEFT_CUDA)
   weft_test(fabric RANKS 1 2 4 SOURCES ${collective_tests} LINKS weft_fabric weft_kernels weft_mpi_main)
   target_compile_options(test_fabric PRIVATE -O1)
   set_tests_properties(fabric.1 fabric.2 fabric.4 PROPERTIES
-    LABELS gpu SKIP_REGULAR_EXPRESSION "Skipped for want of a GPU")
+    LABELS gpu SKIP_REGULAR_EXPRESSION "Skipped for want of a GPU;libcuda.so.1: cannot open")
   return()
 endif()
 

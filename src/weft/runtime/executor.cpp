@@ -49,8 +49,10 @@ Executor::Executor(RankProgram compiled, const Settings& settings, Activity& act
   for (const auto& [state, value] : compiled_.memory.late_updates) {
     program.main.push_back(program.copy(value, state));
   }
-  for (const Instruction& instruction : program.startup) startup_.push_back(prepare(instruction));
-  for (const Instruction& instruction : program.main) main_.push_back(prepare(instruction));
+  KernelPool pool;
+  for (const Instruction& instruction : program.startup)
+    startup_.push_back(prepare(instruction, pool));
+  for (const Instruction& instruction : program.main) main_.push_back(prepare(instruction, pool));
   for (const MemoryPlan::Release& release : compiled_.memory.releases) {
     if (settings.stress.poison && release.after >= 0)
       main_[release.after].releases.push_back(release);
@@ -63,12 +65,11 @@ Executor::Executor(RankProgram compiled, const Settings& settings, Activity& act
   for (const Port& port : program.outputs) outputs_.push_back(shard_of(port, program));
 }
 
-Executor::Action Executor::prepare(const Instruction& instruction) {
+Executor::Action Executor::prepare(const Instruction& instruction, KernelPool& pool) {
   Action action{&instruction};
   if (instruction.kind != Kind::wait) action.description = describe(program(), instruction);
   if (instruction.kind == Kind::call && !instruction.is("view") && !instruction.is("zero")) {
-    action.kernel =
-        kernels::make_kernel(settings_.tf32 ? with_tf32(instruction.call) : instruction.call);
+    action.kernel = pool.get(settings_.tf32 ? with_tf32(instruction.call) : instruction.call);
     workspace_bytes_ =
         std::max(workspace_bytes_, static_cast<Index>(action.kernel->workspace_bytes()));
   }

@@ -9,6 +9,7 @@
 #include "weft/compile/compiler.hpp"
 #include "weft/kernels/kernel.hpp"
 #include "weft/kernels/stream.hpp"
+#include "weft/runtime/kernel_pool.hpp"
 #include "weft/runtime/session.hpp"
 
 namespace weft {
@@ -51,14 +52,14 @@ class Executor final : public Executable {
   struct Action {
     const Instruction* instruction = nullptr;
     std::string description;
-    std::unique_ptr<kernels::Kernel> kernel;
+    std::shared_ptr<kernels::Kernel> kernel;
     comm::Transfer* transfer = nullptr;
     std::vector<void*> inputs;
     std::vector<void*> outputs;
     std::vector<MemoryPlan::Release> releases;
   };
 
-  Action prepare(const Instruction& instruction);
+  Action prepare(const Instruction& instruction, KernelPool& pool);
   void perform(const std::vector<Action>& actions, std::uint64_t step,
                const std::uint64_t* replayed_step = nullptr);
   void perform(const Action& action, std::uint64_t step, const std::uint64_t* replayed_step);

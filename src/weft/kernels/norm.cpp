@@ -2,6 +2,7 @@
 
 #include "weft/kernels/fold.hpp"
 #include "weft/kernels/makers.hpp"
+#include "weft/kernels/norm_tensors.hpp"
 #include "weft/kernels/parallel.hpp"
 
 namespace weft::kernels {
@@ -31,33 +32,24 @@ class RowTasks {
 };
 
 template <class T>
-class NormTasks : public RowTasks {
+class NormTasks : public RowTasks, public NormTensors<T> {
  public:
   static constexpr char kLabel[] = "weft.norm";
 
   explicit NormTasks(const Call& call)
       : RowTasks(call), eps_(static_cast<T>(call.attrs.number("eps"))) {}
 
-  void bind(const Launch& launch) {
-    x_ = static_cast<const T*>(launch.inputs[0]);
-    weight_ = static_cast<const T*>(launch.inputs[1]);
-    bias_ = launch.inputs.size() > 2 ? static_cast<const T*>(launch.inputs[2]) : nullptr;
-    y_ = static_cast<T*>(launch.outputs[0]);
-    mean_ = static_cast<T*>(launch.outputs[1]);
-    rstd_ = static_cast<T*>(launch.outputs[2]);
-  }
-
   KOKKOS_INLINE_FUNCTION void operator()(Index row) const {
-    const T* x = x_ + row * width_;
+    const T* x = this->x_ + row * width_;
     const T mean = center_ ? mean_of<T>([=](Index i) { return x[i]; }) : T{0};
     const T variance = mean_of<T>([=](Index i) { return (x[i] - mean) * (x[i] - mean); });
     const T rstd = 1 / std::sqrt(variance + eps_);
-    mean_[row] = mean;
-    rstd_[row] = rstd;
+    this->mean_[row] = mean;
+    this->rstd_[row] = rstd;
 
-    const T* weight = weight_;
-    const T* bias = bias_;
-    T* y = y_ + row * width_;
+    const T* weight = this->weight_;
+    const T* bias = this->bias_;
+    T* y = this->y_ + row * width_;
     if (bias == nullptr) {
 #pragma omp simd
       for (Index i = 0; i < width_; ++i) y[i] = (x[i] - mean) * rstd * weight[i];
@@ -69,56 +61,33 @@ class NormTasks : public RowTasks {
 
  private:
   T eps_;
-  const T* x_ = nullptr;
-  const T* weight_ = nullptr;
-  const T* bias_ = nullptr;
-  T* y_ = nullptr;
-  T* mean_ = nullptr;
-  T* rstd_ = nullptr;
 };
 
 template <class T>
-class NormGradTasks : public RowTasks {
+class NormGradTasks : public RowTasks, public NormGradTensors<T> {
  public:
   static constexpr char kLabel[] = "weft.norm_grad";
 
   using RowTasks::RowTasks;
 
-  void bind(const Launch& launch) {
-    dy_ = static_cast<const T*>(launch.inputs[0]);
-    x_ = static_cast<const T*>(launch.inputs[1]);
-    weight_ = static_cast<const T*>(launch.inputs[2]);
-    mean_ = static_cast<const T*>(launch.inputs[3]);
-    rstd_ = static_cast<const T*>(launch.inputs[4]);
-    dx_ = static_cast<T*>(launch.outputs[0]);
-  }
-
   // The gradient of the normalised row, less its parts along that row and along a constant one.
   KOKKOS_INLINE_FUNCTION void operator()(Index row) const {
-    const T* dy = dy_ + row * width_;
-    const T* x = x_ + row * width_;
-    const T* weight = weight_;
-    const T mean = mean_[row];
-    const T rstd = rstd_[row];
+    const T* dy = this->dy_ + row * width_;
+    const T* x = this->x_ + row * width_;
+    const T* weight = this->weight_;
+    const T mean = this->mean_[row];
+    const T rstd = this->rstd_[row];
     const auto grad = [=](Index i) { return dy[i] * weight[i]; };
     const auto normalised = [=](Index i) { return (x[i] - mean) * rstd; };
     const T along_row = mean_of<T>([=](Index i) { return grad(i) * normalised(i); });
     const T along_constant = center_ ? mean_of<T>(grad) : T{0};
 
-    T* dx = dx_ + row * width_;
+    T* dx = this->dx_ + row * width_;
 #pragma omp simd
     for (Index i = 0; i < width_; ++i) {
       dx[i] = rstd * (grad(i) - along_constant - normalised(i) * along_row);
     }
   }
-
- private:
-  const T* dy_ = nullptr;
-  const T* x_ = nullptr;
-  const T* weight_ = nullptr;
-  const T* mean_ = nullptr;
-  const T* rstd_ = nullptr;
-  T* dx_ = nullptr;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "weft/kernels/gpu/step_mask.hpp"
 #include "weft/kernels/makers.hpp"
 #include "weft/kernels/math.hpp"
+#include "weft/kernels/norm_tensors.hpp"
 
 namespace weft::kernels::gpu {
 namespace {
@@ -34,82 +35,51 @@ class NormRows {
 };
 
 template <class T>
-class Norm : public NormRows {
+class Norm : public NormRows, public NormTensors<T> {
  public:
   static constexpr char kLabel[] = "weft.norm";
 
   explicit Norm(const Call& call)
       : NormRows(call), eps_(static_cast<T>(call.attrs.number("eps"))) {}
 
-  void bind(const Launch& launch) {
-    x_ = static_cast<const T*>(launch.inputs[0]);
-    weight_ = static_cast<const T*>(launch.inputs[1]);
-    bias_ = launch.inputs.size() > 2 ? static_cast<const T*>(launch.inputs[2]) : nullptr;
-    y_ = static_cast<T*>(launch.outputs[0]);
-    mean_ = static_cast<T*>(launch.outputs[1]);
-    rstd_ = static_cast<T*>(launch.outputs[2]);
-  }
-
   WEFT_INLINE void operator()(const Warp& warp, Index row) const {
-    const T* x = x_ + row * width_;
+    const T* x = this->x_ + row * width_;
     const T mean = center_ ? mean_of<T>(warp, [&](Index i) { return x[i]; }) : T{0};
     const T variance = mean_of<T>(warp, [&](Index i) { return (x[i] - mean) * (x[i] - mean); });
     const T rstd = 1 / std::sqrt(variance + eps_);
     warp.each(1, [&](Index) {
-      mean_[row] = mean;
-      rstd_[row] = rstd;
+      this->mean_[row] = mean;
+      this->rstd_[row] = rstd;
     });
     warp.each(width_, [&](Index i) {
-      y_[row * width_ + i] = (x[i] - mean) * rstd * weight_[i] + (bias_ != nullptr ? bias_[i] : 0);
+      this->y_[row * width_ + i] =
+          (x[i] - mean) * rstd * this->weight_[i] + (this->bias_ != nullptr ? this->bias_[i] : 0);
     });
   }
 
  private:
   T eps_;
-  const T* x_ = nullptr;
-  const T* weight_ = nullptr;
-  const T* bias_ = nullptr;
-  T* y_ = nullptr;
-  T* mean_ = nullptr;
-  T* rstd_ = nullptr;
 };
 
 template <class T>
-class NormGrad : public NormRows {
+class NormGrad : public NormRows, public NormGradTensors<T> {
  public:
   static constexpr char kLabel[] = "weft.norm_grad";
 
   using NormRows::NormRows;
 
-  void bind(const Launch& launch) {
-    dy_ = static_cast<const T*>(launch.inputs[0]);
-    x_ = static_cast<const T*>(launch.inputs[1]);
-    weight_ = static_cast<const T*>(launch.inputs[2]);
-    mean_ = static_cast<const T*>(launch.inputs[3]);
-    rstd_ = static_cast<const T*>(launch.inputs[4]);
-    dx_ = static_cast<T*>(launch.outputs[0]);
-  }
-
   WEFT_INLINE void operator()(const Warp& warp, Index row) const {
     const Index first = row * width_;
-    const T mean = mean_[row];
-    const T rstd = rstd_[row];
-    const auto grad = [&](Index i) { return dy_[first + i] * weight_[i]; };
-    const auto normalised = [&](Index i) { return (x_[first + i] - mean) * rstd; };
+    const T mean = this->mean_[row];
+    const T rstd = this->rstd_[row];
+    const auto grad = [&](Index i) { return this->dy_[first + i] * this->weight_[i]; };
+    const auto normalised = [&](Index i) { return (this->x_[first + i] - mean) * rstd; };
     const T along_row = mean_of<T>(warp, [&](Index i) { return grad(i) * normalised(i); });
     const T along_constant = center_ ? mean_of<T>(warp, grad) : T{0};
     warp.each(width_, [&](Index i) {
-      dx_[first + i] = rstd * (grad(i) - along_constant - normalised(i) * along_row);
+      this->dx_[first + i] = rstd * (grad(i) - along_constant - normalised(i) * along_row);
     });
   }
-
- private:
-  const T* dy_ = nullptr;
-  const T* x_ = nullptr;
-  const T* weight_ = nullptr;
-  const T* mean_ = nullptr;
-  const T* rstd_ = nullptr;
-  T* dx_ = nullptr;
 };
 
 class ScoreRows {

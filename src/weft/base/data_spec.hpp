@@ -16,6 +16,7 @@ struct IndexLimit {
   Index limit = 0;
   std::optional<Index> ignored;  // a value that is allowed outside the range
   std::string layer;
+  std::optional<Index> reserved;  // a value within the range that is not allowed
 };
 
 // An input of the model. Its dim 0 is the batch.
@@ -25,11 +26,22 @@ struct InputSpec {
   DType dtype = DType::f32;
   std::vector<IndexLimit> limits;
   std::string where;  // its position in the deck
+  // Unless empty, dim 1 is a sequence of up to sample_shape[0] entries, and this names its lengths.
+  std::string ragged;
+};
+
+// A dim of one or more inputs, in which each sample has a length of its own.
+struct RaggedDim {
+  std::string name;
+  Shape buckets;  // the extents that a batch is padded to; they rise, and end with the inputs' own
+
+  // The input of a program that holds the lengths, as i32[batch].
+  std::string input() const { return name + ":lengths"; }
 };
 
 // Where the samples of one input come from.
 struct SourceSpec {
-  enum class Kind : std::uint8_t { file, random_normal, random_integer };
+  enum class Kind : std::uint8_t { file, random_normal, random_integer, random_uniform };
 
   std::string input;
   Kind kind = Kind::file;
@@ -45,6 +57,9 @@ struct SourceSpec {
   double range_begin = 0;
   double range_end = 1;
   std::string where;
+  // Of a ragged input.
+  std::string offsets;    // the dataset; empty for the one beside the values
+  bool truncate = false;  // cuts a sample that is too long
 };
 
 }  // namespace weft

@@ -6,6 +6,8 @@
 #include "weft/base/names.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/ir/op.hpp"
+#include "weft/nn/regions.hpp"
+#include "weft/nn/sequences.hpp"
 #include "weft/partition/micro_batches.hpp"
 #include "weft/partition/project.hpp"
 #include "weft/partition/schedule.hpp"
@@ -118,15 +120,27 @@ std::vector<std::string> Compiler::notes() const {
 
 Graph serial_graph(const Deck& deck, const OpTable& ops, const ParallelSettings& settings,
                    const Request& request, int replicas) {
-  Graph graph = build_model(deck, request.batch, request.training, ops);
+  Graph graph = build_model(deck, {request.batch, request.padded}, request.training, ops);
+  Builder builder(graph, ops);
+  std::vector<std::string> fetched = request.outputs;
+  for (std::string& name : fetched) {
+    const ValueId value = graph.find(name);
+    if (value != kNone && graph.producer(value).region != kNone) {
+      throw InputError(fmt::format(
+          "'{}' lies within an 'if' or a 'while'; make it an output of its block", name));
+    }
+    if (!graph.ragged.contains(value)) continue;
+    nn::expose_lengths(builder, name);
+    name += ":padded";
+  }
   insert_pins(graph, settings, ops);
   if (request.training) {
-    Builder builder(graph, ops);
     nn::add_training(builder.val(find_value(graph, deck.train.loss)), deck.train.optimizer,
                      settings.gradient_scale * (settings.sum_gradients ? replicas : 1));
   }
-  for (const std::string& name : request.outputs)
-    graph.outputs.push_back({name, find_value(graph, name)});
+  for (int i = 0; i < length(fetched); ++i)
+    graph.outputs.push_back({request.outputs[i], find_value(graph, fetched[i])});
+  nn::lower_regions(builder);
   return graph;
 }
 
@@ -175,7 +189,9 @@ Request main_request(const Deck& deck, const OpTable& ops) {
   const std::vector<std::vector<NodeId>> readers = consumers(graph);
   Request request{false, deck.data.batch};
   for (const Layer& layer : graph.layers) {
-    if (readers[find_value(graph, layer.name)].empty()) request.outputs.push_back(layer.name);
+    const ValueId value = find_value(graph, layer.name);
+    if (readers[value].empty() && graph.producer(value).region == kNone)
+      request.outputs.push_back(layer.name);
   }
   return request;
 }

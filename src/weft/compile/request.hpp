@@ -13,7 +13,9 @@ struct Request {
   bool training = false;
   Index batch = 1;
   // Names of values to fetch: layers, `<layer>:count`, `<parameter>:grad`, `:grad_norm`.
+  // A ragged value comes with zeros for padding, and has `<name>:lengths`.
   std::vector<std::string> outputs;
+  Shape padded;  // as in Extents
 
   bool operator==(const Request&) const = default;
 };

@@ -11,9 +11,24 @@ namespace {
 
 using namespace nn::field;
 
+// Lengths are exact in f32 up to here.
+constexpr Index kLongestSequence = Index{1} << 24;
+
+// A flag or a name. Empty for false.
+std::string ragged_name(const Tree& tree, const Record& record) {
+  const std::string name = record.scope().text(tree, record.what("ragged"));
+  try {
+    return record.scope().flag(tree, record.what("ragged")) ? "time" : "";
+  } catch (const InputError&) {
+    check_name(name, tree.at);
+    return name;
+  }
+}
+
 InputSpec read_input(const Tree& entry, const Scope& scope) {
   static const nn::Fields fields{nested("shape").required(),
-                                 choice("dtype", {"f32", "f64", "bf16", "i32", "i64"})};
+                                 choice("dtype", {"f32", "f64", "bf16", "i32", "i64"}),
+                                 nested("ragged")};
   check_name(entry.key, entry.key_at);
   const Record record(entry, fields, scope, fmt::format("input '{}'", entry.key));
   const Tree& shape = *record.given("shape");
@@ -25,11 +40,73 @@ InputSpec read_input(const Tree& entry, const Scope& scope) {
     input.sample_shape.push_back(
         scope.integer(extent, "an entry of " + record.what("shape"), nn::kExtent));
   }
+  if (const Tree* ragged = record.given("ragged")) input.ragged = ragged_name(*ragged, record);
+  if (!input.ragged.empty() &&
+      (input.sample_shape.empty() || input.sample_shape[0] > kLongestSequence)) {
+    record.refuse("ragged", "needs a dim after 'batch' with the greatest length, of at most 2^24");
+  }
   return input;
 }
 
+// One for each name, with the longest extent as its only bucket.
+std::vector<RaggedDim> ragged_dims(const std::vector<InputSpec>& inputs) {
+  std::vector<RaggedDim> dims;
+  for (const InputSpec& input : inputs) {
+    if (input.ragged.empty()) continue;
+    const auto known = std::ranges::find(dims, input.ragged, &RaggedDim::name);
+    if (known == dims.end()) {
+      dims.push_back({input.ragged, {input.sample_shape[0]}});
+    } else if (known->buckets[0] != input.sample_shape[0]) {
+      throw InputError(
+          input.where,
+          fmt::format(
+              "input '{}' is up to {} long, but an earlier one that is ragged in '{}' is up to {}; "
+              "give lengths of its own a name, as in 'ragged: labels'",
+              input.name, input.sample_shape[0], input.ragged, known->buckets[0]));
+    }
+  }
+  return dims;
+}
+
+// A number of evenly spaced extents, or a list of them.
+void read_buckets(const Tree& tree, const Scope& scope, const std::string& what, RaggedDim& dim) {
+  constexpr Index kMost = 64;
+  const Index longest = dim.buckets.back();
+  if (tree.is_list()) {
+    for (const Tree& item : tree.items) {
+      dim.buckets.push_back(scope.integer(item, "an entry of " + what,
+                                          {.lo = 1, .hi = static_cast<double>(longest)}));
+    }
+  } else {
+    const Index count = scope.integer(tree, what, {.lo = 1, .hi = kMost});
+    for (Index i = 1; i < count; ++i) dim.buckets.push_back(ceil_div(longest * i, count));
+  }
+  std::ranges::sort(dim.buckets);
+  dim.buckets.erase(std::unique(dim.buckets.begin(), dim.buckets.end()), dim.buckets.end());
+  if (length(dim.buckets) > kMost)
+    fail(tree.at, fmt::format("{} has more than {} lengths", what, kMost));
+}
+
+// Those of the first ragged dim, or a map with those of any.
+void read_buckets(const Record& record, std::vector<RaggedDim>& dims) {
+  const Tree* tree = record.given("buckets");
+  if (tree == nullptr) return;
+  if (dims.empty()) record.refuse("buckets", "needs an input that is ragged");
+  if (!tree->is_map()) return read_buckets(*tree, record.scope(), record.what("buckets"), dims[0]);
+  for (const Tree& entry : tree->items) {
+    const auto dim = std::ranges::find(dims, entry.key, &RaggedDim::name);
+    if (dim == dims.end()) {
+      fail(entry.key_at,
+           fmt::format("no input is ragged in '{}'; the names are {}", entry.key,
+                       join(dims, [](const RaggedDim& known) { return known.name; })));
+    }
+    read_buckets(entry, record.scope(), record.what("buckets"), *dim);
+  }
+}
+
 void read_random(const Record& record, SourceSpec& source) {
-  for (const char* key : {"file", "dataset", "window", "stride", "offset", "element", "range"}) {
+  for (const char* key : {"file", "dataset", "window", "stride", "offset", "element", "range",
+                          "offsets", "truncate"}) {
     if (record.given(key) != nullptr) record.refuse(key, "does not go with 'random'");
   }
   const Tree& random = *record.given("random");
@@ -40,14 +117,19 @@ void read_random(const Record& record, SourceSpec& source) {
     source.random_limit = scope.integer(random, what, nn::kExtent);
   } else if (scope.text(random, what) == "normal") {
     source.kind = SourceSpec::Kind::random_normal;
+  } else if (scope.text(random, what) == "uniform") {
+    source.kind = SourceSpec::Kind::random_uniform;
   } else {
-    record.refuse("random", "must be 'normal' or an integer, but is " + random.describe());
+    record.refuse("random",
+                  "must be 'normal', 'uniform' or an integer, but is " + random.describe());
   }
 }
 
 void read_file(const Record& record, SourceSpec& source) {
   source.file = record.scope().path(*record.given("file"), record.what("file"));
   if (record.has("dataset")) source.dataset = record.text("dataset");
+  if (record.has("offsets")) source.offsets = record.text("offsets");
+  source.truncate = record.flag("truncate");
   if (record.has("window")) {
     if (record.has("dataset")) record.refuse("window", "does not go with 'dataset'");
     source.window = record.integer("window");
@@ -70,11 +152,14 @@ void read_file(const Record& record, SourceSpec& source) {
   }
 }
 
-SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string& split) {
+SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string& split,
+                       bool ragged) {
   static const nn::Fields fields{
       nested("file"),
       nested("random"),
       text("dataset"),
+      text("offsets"),
+      flag("truncate", false),
       integer("window", nn::kExtent),
       integer("stride", nn::kExtent),
       integer("offset", {.lo = 0, .hi = nn::kExtent.hi}).or_else(Index{0}),
@@ -84,6 +169,11 @@ SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string&
       nested("range")};
   const std::string owner = fmt::format("{}.{}", split, entry.key);
   const Record record(entry, fields, scope, owner);
+  for (const char* key : {"offsets", "truncate"}) {
+    if (!ragged && record.given(key) != nullptr)
+      record.refuse(key, "needs an input that is 'ragged'");
+  }
+  if (ragged && record.has("window")) record.refuse("window", "does not go with a ragged input");
   SourceSpec source;
   source.input = entry.key;
   source.where = entry.at.str();
@@ -115,12 +205,13 @@ std::vector<SourceSpec> read_split(const Record& data, const char* key,
   }
   std::vector<SourceSpec> sources;
   sources.reserve(names.size());
-  for (const std::string& name : names) {
+  for (const InputSpec& input : inputs) {
+    const std::string& name = input.name;
     const Tree* entry = split->find(name);
     if (entry == nullptr) {
       fail(split->key_at, fmt::format("{} has no source for input '{}'", owner, name));
     }
-    sources.push_back(read_source(*entry, data.scope(), owner));
+    sources.push_back(read_source(*entry, data.scope(), owner, !input.ragged.empty()));
   }
   return sources;
 }
@@ -138,12 +229,17 @@ std::vector<InputSpec> read_inputs(const Tree* section, const Scope& scope) {
 DataSettings read_data(const Tree* section, const Scope& scope,
                        const std::vector<InputSpec>& inputs) {
   static const nn::Fields fields{integer("batch", nn::kCount).required(), flag("shuffle", true),
-                                 nested("train"), nested("test")};
-  DataSettings data;
+                                 nested("train"), nested("test"), nested("buckets")};
+  DataSettings data{.ragged = ragged_dims(inputs)};
   if (section != nullptr) {
     const Record record(*section, fields, scope, "data");
-    data = {record.integer("batch"), record.flag("shuffle"), read_split(record, "train", inputs),
-            read_split(record, "test", inputs), section->key_at.str()};
+    data = {record.integer("batch"),
+            record.flag("shuffle"),
+            read_split(record, "train", inputs),
+            read_split(record, "test", inputs),
+            section->key_at.str(),
+            data.ragged};
+    read_buckets(record, data.ragged);
   }
   for (const InputSpec& input : inputs) {
     Shape shape = input.sample_shape;

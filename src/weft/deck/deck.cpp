@@ -9,6 +9,8 @@
 #include "weft/base/names.hpp"
 #include "weft/deck/model.hpp"
 #include "weft/deck/sections.hpp"
+#include "weft/ir/op.hpp"
+#include "weft/nn/regions.hpp"
 
 namespace weft {
 namespace {
@@ -79,6 +81,32 @@ std::string resolved_yaml(Tree root, const Deck& deck) {
   return deck::write_yaml(root);
 }
 
+// The shortest buckets are the ones that a window or a slice may not fit.
+void check_buckets(const Deck& deck, const Graph& longest, const OpTable& ops) {
+  Shape shortest;
+  for (const RaggedDim& dim : deck.data.ragged) shortest.push_back(dim.buckets.front());
+  if (std::ranges::all_of(deck.data.ragged, [](auto& dim) { return dim.buckets.size() == 1; }))
+    return;
+  const auto ragged_dim = [](const Graph& graph, ValueId value) {
+    return graph.ragged.contains(value) ? graph.ragged.at(value).dim : kNone;
+  };
+  try {
+    const Graph graph = build_model(deck, {deck.data.batch, shortest}, deck.train.present, ops);
+    for (std::size_t i = 0; i < graph.names.size(); ++i) {
+      const auto& [name, value] = graph.names[i];
+      const ValueId twin = longest.names.at(i).value;
+      if (ragged_dim(graph, value) != ragged_dim(longest, twin) ||
+          (is_state(graph.producer(value)) && graph.type(value) != longest.type(twin))) {
+        throw InputError(fmt::format("'{}' would have another form", name));
+      }
+    }
+  } catch (const InputError& error) {
+    throw InputError(deck.data.where,
+                     fmt::format("the model does not fit the shortest of data.buckets, {}: {}",
+                                 to_string(shortest), error.what()));
+  }
+}
+
 Deck interpret(Tree merged, const std::string& name, const std::vector<std::string>& overrides,
                const OpTable& ops) {
   for (const std::string& assignment : overrides) deck::apply_override(merged, assignment);
@@ -103,6 +131,8 @@ Deck interpret(Tree merged, const std::string& name, const std::vector<std::stri
                        fmt::format("layer '{}' ({}): {}", layer.name, layer.op, error.what()));
     }
   }
+  nn::check_regions(model.graph);
+  check_buckets(result, model.graph, ops);
   if (result.train.present) deck::check_train(*root.find("train"), result, model.graph);
   result.output = deck::read_output(root.find("output"), scope, result, model.graph);
   if (result.output.dir.empty()) {
@@ -137,8 +167,8 @@ ParallelSettings parse_parallel(const std::string& yaml, const std::string& name
   return deck::read_parallel(root.find("parallel"), deck::Scope(nullptr));
 }
 
-Graph build_model(const Deck& deck, Index batch, bool training, const OpTable& ops) {
-  return deck::assemble(deck, batch, training, ops).graph;
+Graph build_model(const Deck& deck, const Extents& extents, bool training, const OpTable& ops) {
+  return deck::assemble(deck, extents, training, ops).graph;
 }
 
 std::vector<std::string> model_identity(const Deck& deck, const OpTable& ops) {

@@ -21,6 +21,22 @@ struct DataSettings {
   std::vector<SourceSpec> train;
   std::vector<SourceSpec> test;
   std::string where;
+  std::vector<RaggedDim> ragged;
+};
+
+// The sizes in which the programs of one deck differ.
+struct Extents {
+  Index batch = 1;
+  Shape padded;  // for each of DataSettings::ragged; empty for the longest of each
+
+  Extents(Index rows, Shape of_ragged = {}) : batch(rows), padded(std::move(of_ragged)) {}
+};
+
+// An entry of a `train.loss` that has several.
+struct LossTerm {
+  std::string name;
+  double weight = 1;
+  std::string where;
 };
 
 // `train.init`: a path, or {file, strict, skip}.
@@ -34,6 +50,7 @@ struct InitSettings {
 struct TrainSettings {
   bool present = false;  // without the section, the deck is forward only
   std::string loss = "loss";
+  std::vector<LossTerm> terms;  // if there are any, the loss is their sum; they are metrics too
   std::vector<std::string> metrics;
   Index steps = 0;   // 0 for no limit
   Index epochs = 0;  // 0 for no limit
@@ -91,11 +108,11 @@ Deck parse_deck(const std::string& yaml, const std::string& name,
                 const std::vector<std::string>& overrides, const OpTable& ops,
                 const std::vector<std::string>& later_files = {});
 
-// The forward graph for `batch` samples, with its layers and names but no outputs. For training it
+// The forward graph at these extents, with its layers and names but no outputs. For training it
 // has dropout, batch statistics and the updates of buffers. Floats are f64 under that precision
 // and otherwise f32. A loss or metric that is a mean over a number of targets also names that
 // number, as `<layer>:count`. Names and the order of state do not depend on the arguments.
-Graph build_model(const Deck& deck, Index batch, bool training, const OpTable& ops);
+Graph build_model(const Deck& deck, const Extents& extents, bool training, const OpTable& ops);
 
 // What defines the model, one line for each input and layer with its attributes resolved, as
 // "<name>: <description>". `reshard` layers and initial values are no part of it.

@@ -22,7 +22,7 @@ struct Model {
   std::vector<nn::IndexUse> index_uses;
 };
 
-Model assemble(const Deck& deck, Index batch, bool training, const OpTable& ops);
+Model assemble(const Deck& deck, const Extents& extents, bool training, const OpTable& ops);
 
 }  // namespace deck
 }  // namespace weft

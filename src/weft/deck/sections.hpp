@@ -17,6 +17,10 @@ DataSettings read_data(const Tree* section, const Scope& scope,
 TrainSettings read_train(const Tree* section, const Scope& scope);
 ParallelSettings read_parallel(const Tree* section, const Scope& scope);
 
+// The value of that name, which must be one number outside all regions. `what` is as "the loss".
+ValueId scalar_named(const Graph& graph, const std::string& name, const std::string& where,
+                     const char* what);
+
 // Checks the names in `train` against the model.
 void check_train(const Tree& section, const Deck& deck, const Graph& graph);
 // `deck` has all its other sections. The directory stays empty unless the section gives one.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/deck/sections.hpp"
 
@@ -144,24 +145,41 @@ InitSettings read_init(const Tree& tree, const Scope& scope) {
   return init;
 }
 
-// `what` is as "the loss".
-void check_scalar(const Graph& graph, const std::string& name, const Position& at,
-                  const char* what) {
-  const ValueId value = graph.find(name);
-  if (value == kNone) {
-    fail(at, fmt::format("{} is '{}', but no layer has that name{}", what, name,
-                         suggestion(name, graph.all_names())));
+void add_metric(TrainSettings& train, const std::string& name, const Position& at) {
+  if (contains(std::vector<std::string>{"step", "split", "loss", "grad_norm", "lr", "seconds",
+                                        "samples"},
+               name)) {
+    fail(at, fmt::format("a metric cannot be named '{}', which the log uses itself", name));
   }
-  if (graph.type(value).ndim() > 0) {
-    fail(at, fmt::format("{} '{}' must be a single number, but has shape {}; reduce it with 'mean'",
-                         what, name, to_string(graph.type(value).shape)));
+  train.metrics.push_back(name);
+}
+
+// A name, a list of names, or a map from names to weights.
+void read_loss(const Record& record, TrainSettings& train) {
+  const Tree* loss = record.given("loss");
+  if (loss == nullptr) return;
+  const Scope& scope = record.scope();
+  if (loss->is_scalar()) {
+    train.loss = scope.text(*loss, record.what("loss"));
+    return;
+  }
+  if (loss->items.empty()) record.refuse("loss", "names no layer");
+  for (const Tree& item : loss->items) {
+    const std::string what = "an entry of " + record.what("loss");
+    const LossTerm term = loss->is_map() ? LossTerm{item.key, scope.number(item, what, nn::kFinite),
+                                                    item.key_at.str()}
+                                         : LossTerm{scope.text(item, what), 1, item.at.str()};
+    if (contains(train.metrics, term.name))
+      fail(item.at, fmt::format("the loss has '{}' twice", term.name));
+    add_metric(train, term.name, item.at);
+    train.terms.push_back(term);
   }
 }
 
 }  // namespace
 
 TrainSettings read_train(const Tree* section, const Scope& scope) {
-  static const nn::Fields fields{text("loss").or_else(std::string("loss")),
+  static const nn::Fields fields{nested("loss"),
                                  nested("metrics"),
                                  integer("steps", kSteps).or_else(Index{0}),
                                  integer("epochs", nn::kCount).or_else(Index{0}),
@@ -180,16 +198,10 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
   const Record record(*section, fields, scope, "train");
   train.present = true;
   train.where = section->key_at.str();
-  train.loss = record.text("loss");
+  read_loss(record, train);
   for (const Tree& item : record.items_of("metrics")) {
     const std::string name = scope.text(item, "an entry of " + record.what("metrics"));
-    if (name == train.loss || contains(train.metrics, name)) continue;
-    if (contains(std::vector<std::string>{"step", "split", "loss", "grad_norm", "lr", "seconds",
-                                          "samples"},
-                 name)) {
-      fail(item.at, fmt::format("a metric cannot be named '{}', which the log uses itself", name));
-    }
-    train.metrics.push_back(name);
+    if (name != train.loss && !contains(train.metrics, name)) add_metric(train, name, item.at);
   }
   train.steps = record.integer("steps");
   train.epochs = record.integer("epochs");
@@ -218,14 +230,33 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
   return train;
 }
 
+ValueId scalar_named(const Graph& graph, const std::string& name, const std::string& where,
+                     const char* what) {
+  const ValueId value = graph.find(name);
+  if (value == kNone) {
+    throw InputError(where, fmt::format("{} is '{}', but no layer has that name{}", what, name,
+                                        suggestion(name, graph.all_names())));
+  }
+  if (graph.type(value).ndim() > 0) {
+    throw InputError(
+        where,
+        fmt::format("{} '{}' must be a single number, but has shape {}; reduce it with 'mean'",
+                    what, name, to_string(graph.type(value).shape)));
+  }
+  if (graph.producer(value).region != kNone) {
+    throw InputError(where, fmt::format("{} '{}' lies within an 'if' or a 'while'", what, name));
+  }
+  return value;
+}
+
 void check_train(const Tree& section, const Deck& deck, const Graph& graph) {
   const auto position = [&](const char* key) {
     const Tree* value = section.find(key);
-    return value != nullptr ? value->at : section.key_at;
+    return (value != nullptr ? value->at : section.key_at).str();
   };
-  check_scalar(graph, deck.train.loss, position("loss"), "the loss");
+  scalar_named(graph, deck.train.loss, position("loss"), "the loss");
   for (const std::string& metric : deck.train.metrics) {
-    check_scalar(graph, metric, position("metrics"), "the metric");
+    scalar_named(graph, metric, position("metrics"), "the metric");
   }
   nn::trainable_parameters(graph, deck.train.optimizer);
   const std::vector<SourceSpec>& sources = deck.data.train;
@@ -233,7 +264,8 @@ void check_train(const Tree& section, const Deck& deck, const Graph& graph) {
     return source.kind == SourceSpec::Kind::file;
   });
   if (deck.train.steps == 0 && endless && (!sources.empty() || deck.inputs.empty())) {
-    fail(position("epochs"), "train needs 'steps': with no data from a file, an epoch never ends");
+    throw InputError(position("epochs"),
+                     "train needs 'steps': with no data from a file, an epoch never ends");
   }
 }
 

@@ -75,6 +75,11 @@ LanguageModel check_model(const Model& model, const std::string& prompt) {
 // Zeros follow a short text, which a causal model does not see.
 void feed(Executable& program, std::string_view text) {
   for (const Shard& shard : program.inputs()) {
+    if (shard.name.ends_with(":lengths")) {
+      const std::int32_t count = length(text);
+      kernels::copy_to_device(shard.data, &count, sizeof count);
+      continue;
+    }
     const Range positions = shard.box.ranges[1];
     std::vector<std::byte> tokens(positions.size() * size_of(shard.dtype));
     for (Index at = positions.lo; at < std::min<Index>(positions.hi, length(text)); ++at) {
@@ -114,7 +119,7 @@ void generate(const GenerateOptions& options, const OpTable& ops, const comm::Wo
   world.together([&] { sizes = check_model(model, options.prompt); });
   Names notes;  // the output is the text alone
   const std::unique_ptr<Session> session = start_session(world, model, 1, ops, notes);
-  Executable& program = session->program({false, 1, model.outputs});
+  Executable& program = session->program(request_for(model, 1));
 
   const std::uint64_t key = random_key(options.seed, stable_hash(":generate"));
   std::string text = options.prompt;

@@ -22,18 +22,33 @@ namespace fs = std::filesystem;
 // For each value, whether one of the named values depends on it.
 std::vector<bool> needed_by(const Graph& graph, const Names& names) {
   std::vector<bool> needed(graph.values.size(), false);
-  for (const std::string& name : names) needed[graph.find(name)] = true;
+  for (const std::string& name : names) {
+    const ValueId value = graph.find(name);
+    needed[value] = true;
+    if (graph.ragged.contains(value))
+      needed[graph.lengths[graph.ragged.at(value).lengths].value] = true;
+  }
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, [&](ValueId value) { return needed[value]; })) continue;
     for (const ValueId value : node->inputs) needed[value] = true;
+    if (node->region != kNone) needed[node->region] = true;
   }
   return needed;
 }
 
-// The first operand of each loss layer that is not plain data. In a model with no such layer, the
-// last layer that has a value for each sample.
+bool is_outside(const Graph& graph, ValueId value) { return graph.producer(value).region == kNone; }
+
+// The decoders, or else the first operand of each loss layer that is not plain data. In a model
+// with neither, the last layer that has a value for each sample.
 Names default_outputs(const Deck& deck, const Graph& graph) {
-  constexpr std::array<std::string_view, 3> kLosses{"cross_entropy", "mse", "bce_with_logits"};
+  Names outputs;
+  for (const Layer& layer : graph.layers) {
+    if (layer.op.ends_with("_decode") && is_outside(graph, graph.find(layer.name)))
+      outputs.push_back(layer.name);
+  }
+  if (!outputs.empty()) return outputs;
+  constexpr std::array<std::string_view, 5> kLosses{"cross_entropy", "mse", "bce_with_logits",
+                                                    "ctc", "crf"};
   const std::vector<bool> needed = graph.find(deck.train.loss) == kNone
                                        ? std::vector<bool>(graph.values.size(), true)
                                        : needed_by(graph, {deck.train.loss});
@@ -42,11 +57,10 @@ Names default_outputs(const Deck& deck, const Graph& graph) {
     const bool any = std::ranges::any_of(node.inputs, [&](ValueId v) { return learned[v]; });
     for (const ValueId value : node.outputs) learned[value] = any || is_state(node);
   }
-  Names outputs;
   std::string last;
   for (const Layer& layer : graph.layers) {
     const ValueId result = graph.find(layer.name);
-    if (result == kNone || !needed[result]) continue;
+    if (result == kNone || !needed[result] || !is_outside(graph, result)) continue;
     const Shape& shape = graph.type(result).shape;
     if (!shape.empty() && shape[0] == deck.data.batch) last = layer.name;
     if (!contains(kLosses, layer.op)) continue;
@@ -70,13 +84,26 @@ void choose_outputs(Model& model, const Names& chosen) {
       throw InputError(
           fmt::format("the model has no value '{}'{}", name, suggestion(name, graph.all_names())));
     }
+    if (!is_outside(graph, graph.find(name))) {
+      throw InputError(fmt::format(
+          "'{}' lies within an 'if' or a 'while'; make it an output of its block", name));
+    }
     if (!contains(model.outputs, name)) model.outputs.push_back(name);
   }
   if (model.outputs.empty()) model.outputs = default_outputs(model.deck, graph);
 
   const std::vector<bool> needed = needed_by(graph, model.outputs);
-  for (const InputSpec& input : model.deck.inputs) {
-    if (needed[graph.find(input.name)]) model.inputs.push_back(input.name);
+  const std::vector<InputSpec>& inputs = model.deck.inputs;
+  const auto is_needed = [&](const InputSpec& input) { return needed[graph.find(input.name)]; };
+  for (const InputSpec& input : inputs) {
+    // Lengths come with any input that has them.
+    const auto shares_them = [&](const InputSpec& other) {
+      return other.ragged == input.ragged && (&other < &input || is_needed(other));
+    };
+    const bool brings_lengths = !input.ragged.empty() &&
+                                needed[graph.find(RaggedDim{input.ragged}.input())] &&
+                                std::ranges::none_of(inputs, shares_them);
+    if (is_needed(input) || brings_lengths) model.inputs.push_back(input.name);
   }
   for (const Node& node : graph.nodes) {
     if (!is_state(node) || !needed[node.outputs[0]]) continue;
@@ -110,9 +137,19 @@ Model open_model(const comm::World& world, const std::string& source, const Mode
   return model;
 }
 
+Request request_for(const Model& model, Index batch) {
+  Request request{false, batch};
+  for (const std::string& name : model.outputs) {
+    request.outputs.push_back(name);
+    if (model.graph.ragged.contains(model.graph.find(name)))
+      request.outputs.push_back(name + ":lengths");
+  }
+  return request;
+}
+
 std::unique_ptr<Session> start_session(const comm::World& world, Model& model, Index batch,
                                        const OpTable& ops, Names& notes) {
-  return train::load_stored_model(world, model.file, model.deck, ops, {false, batch, model.outputs},
+  return train::load_stored_model(world, model.file, model.deck, ops, request_for(model, batch),
                                   model.layout_given, notes);
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/compile/request.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/io/checkpoint.hpp"
 
@@ -37,6 +38,9 @@ struct ModelChoices {
 // Collective, with agreed errors.
 Model open_model(const comm::World& world, const std::string& source, const ModelChoices& choices,
                  const OpTable& ops);
+
+// The outputs, each ragged one followed by its lengths.
+Request request_for(const Model& model, Index batch);
 
 // train::load_stored_model for the outputs. The model must outlive the session.
 std::unique_ptr<Session> start_session(const comm::World& world, Model& model, Index batch,

@@ -56,6 +56,8 @@ SourceSpec source_for(const Deck& deck, const std::string& input, const std::str
   SourceSpec source{.input = input};
   if (const SourceSpec* known = file_source(deck, input)) {
     source.dataset = known->dataset;
+    source.offsets = known->offsets;
+    source.truncate = known->truncate;
     source.window = known->window;
     source.offset = known->offset;
     source.element_bytes = known->element_bytes;
@@ -109,6 +111,8 @@ std::vector<io::DatasetSpec> result_datasets(const Model& model, Index samples,
     }
     shape[0] = type.shape[0] / batch * samples;
     datasets.push_back({"/" + name, type.dtype, shape});
+    if (model.graph.ragged.contains(model.graph.find(name)))
+      datasets.push_back({"/" + name + ":lengths", DType::i64, {samples}});
   }
   return datasets;
 }
@@ -155,7 +159,10 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
     Names read{model.file};
     for (const SourceSpec& source : sources) read.push_back(source.file);
     check_destination(options.to, read);
-    dataset.emplace(model.deck.inputs, sources, "input", io::Order{});
+    // The results have one shape, so every batch is padded to the longest extents.
+    io::Order order{.ragged = model.deck.data.ragged};
+    for (RaggedDim& dim : order.ragged) dim.buckets = {dim.buckets.back()};
+    dataset.emplace(model.deck.inputs, sources, "input", order);
     results = result_datasets(model, *dataset->samples(), ops);
   });
 
@@ -166,7 +173,7 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
   io::Loader loader(*dataset);
   io::SharedFile::create(world, options.to, results, [&](io::SharedFile& file) {
     while (batch.start.epoch == 0) {
-      Executable& program = session->program({false, batch.rows, model.outputs});
+      Executable& program = session->program(request_for(model, batch.rows));
       const io::Batch next = dataset->batch_at(dataset->after(batch), rows, 0);
       world.together([&] {
         const std::vector<io::InputBox> boxes = train::input_boxes(program);

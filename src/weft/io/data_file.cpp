@@ -203,12 +203,44 @@ std::unique_ptr<Array> open_data_file(const SourceSpec& source) {
                  source.offset);
 }
 
+std::unique_ptr<RaggedArray> open_ragged_file(const SourceSpec& source, Index longest) {
+  const auto file = std::make_shared<InputFile>(source.file);
+  if (!h5::has_signature(*file)) throw InputError(source.file, "a ragged input needs an HDF5 file");
+  SourceSpec values = source;
+  SourceSpec offsets = source;
+  offsets.dataset = source.offsets;
+  if (source.offsets.empty()) {
+    std::string group = source.dataset.empty() ? source.input : source.dataset;
+    const std::vector<std::string> all = h5::Reader(file).datasets("/");
+    if (group.starts_with('/')) group.erase(0, 1);
+    if (!group.empty() && !group.ends_with('/')) group += '/';
+    if (contains(all, group.substr(0, group.size() - 1))) {
+      throw InputError(
+          source.file,
+          fmt::format("'{}' is one dataset, but a ragged input needs a group with 'values' "
+                      "and 'offsets', or a source with `offsets`",
+                      group.substr(0, group.size() - 1)));
+    }
+    // As for a dense array, the only one in the file needs no name.
+    if (source.dataset.empty() && all.size() == 2 && all[1].ends_with("values"))
+      group = all[1].substr(0, all[1].rfind("values"));
+    values.dataset = group + "values";
+    offsets.dataset = group + "offsets";
+  }
+  std::unique_ptr<Array> entries = open_hdf5(file, values);
+  return std::make_unique<RaggedArray>(std::move(entries), *open_hdf5(file, offsets), longest,
+                                       source.file);
+}
+
 SourceSpec for_another_file(SourceSpec source, const std::string& file,
                             const std::string& dataset) {
   const auto opened = std::make_shared<InputFile>(file);
   const bool keep = dataset.empty() && !source.dataset.empty() && h5::has_signature(*opened) &&
                     h5::Reader(opened).has(source.dataset);
   if (!keep) source.dataset = dataset;
+  if (!source.offsets.empty() &&
+      !(h5::has_signature(*opened) && h5::Reader(opened).has(source.offsets)))
+    source.offsets.clear();
   source.file = file;
   if (source.window > 0 && open_array(source)->shape().size() != 1) source.window = 0;
   return source;

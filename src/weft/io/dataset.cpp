@@ -6,6 +6,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
+#include "weft/io/grouping.hpp"
 #include "weft/io/permutation.hpp"
 #include "weft/io/source.hpp"
 
@@ -56,7 +57,48 @@ struct Dataset::Parts {
   std::vector<Range> selected;  // for each source
   std::optional<Index> samples;
 
+  std::vector<RaggedDim> ragged;
+  std::vector<int>
+      measured_by;  // for each ragged dim, the source of its lengths; -1 if none is a file
+  std::optional<Grouping> grouping;
+
   void count_samples();
+  void compare_lengths();
+
+  // Counted from the start of `range`; for endless data, the row.
+  Index sample_at(const Batch& batch, Index row) const {
+    if (!samples) return row;
+    const Index position = batch.start.sample + row;
+    if (grouping) return grouping->sample_at(position, batch.start.epoch);
+    return shuffle ? permute(position, *samples, key, batch.start.epoch) : position;
+  }
+
+  Index file_length(int dim, Index sample) const {
+    return sources[measured_by[dim]].length_of(selected[measured_by[dim]].lo + sample);
+  }
+
+  // Random sources alone have lengths from 1 to the longest.
+  Index length_at(int dim, const Batch& batch, Index row) const {
+    if (measured_by[dim] >= 0) return file_length(dim, sample_at(batch, row));
+    const std::uint64_t drawn = philox(key ^ stable_hash(ragged[dim].input()), row, batch.step).a;
+    return 1 + static_cast<Index>(drawn % static_cast<std::uint64_t>(ragged[dim].buckets.back()));
+  }
+
+  Index bucket_of(int dim, Index length) const {
+    return std::ranges::lower_bound(ragged[dim].buckets, length) - ragged[dim].buckets.begin();
+  }
+
+  int find_dim(const std::string& name) const {
+    const auto found = std::ranges::find(ragged, name, &RaggedDim::name);
+    require(found != ragged.end(), "a data set knows the ragged dims of its inputs");
+    return static_cast<int>(found - ragged.begin());
+  }
+
+  // The ragged dim whose lengths an input of a program holds, or -1.
+  int lengths_in(const std::string& input) const {
+    const auto found = std::ranges::find(ragged, input, &RaggedDim::input);
+    return found == ragged.end() ? -1 : static_cast<int>(found - ragged.begin());
+  }
 
   int find(const std::string& input) const {
     for (int i = 0; i < length(sources); ++i) {
@@ -98,6 +140,28 @@ void Dataset::Parts::count_samples() {
   }
 }
 
+void Dataset::Parts::compare_lengths() {
+  measured_by.assign(ragged.size(), -1);
+  for (int i = 0; i < length(sources); ++i) {
+    const Source& source = sources[i];
+    if (source.is_random() || source.input().ragged.empty()) continue;
+    source.check_lengths(selected[i]);
+    const int dim = find_dim(source.input().ragged);
+    if (measured_by[dim] < 0) measured_by[dim] = i;
+    for (Index sample = 0; sample < selected[i].size(); ++sample) {
+      const Index own = source.length_of(selected[i].lo + sample);
+      if (own == file_length(dim, sample)) continue;
+      throw InputError(
+          source.spec().where,
+          fmt::format(
+              "inputs '{}' and '{}' are both ragged in '{}', but in sample {} their lengths are {} "
+              "and {}; give lengths of its own a name, as in 'ragged: labels'",
+              sources[measured_by[dim]].input().name, source.input().name, ragged[dim].name,
+              selected[i].lo + sample, file_length(dim, sample), own));
+    }
+  }
+}
+
 Dataset::Dataset(const std::vector<InputSpec>& inputs, const std::vector<SourceSpec>& sources,
                  const std::string& split, Order order)
     : parts_(std::make_unique<Parts>()) {
@@ -112,6 +176,19 @@ Dataset::Dataset(const std::vector<InputSpec>& inputs, const std::vector<SourceS
     parts_->sources.emplace_back(*input, spec, order.seed);
   }
   parts_->count_samples();
+  parts_->ragged = std::move(order.ragged);
+  parts_->compare_lengths();
+  const Parts& parts = *parts_;
+  const auto has_buckets = [](const RaggedDim& dim) { return dim.buckets.size() > 1; };
+  if (!parts.shuffle || !parts.samples || std::ranges::none_of(parts.ragged, has_buckets)) return;
+  parts_->grouping.emplace(*parts.samples, order.batch, parts.key, [&parts](Index sample) {
+    Shape buckets;
+    for (int dim = 0; dim < length(parts.ragged); ++dim) {
+      if (parts.measured_by[dim] >= 0)
+        buckets.push_back(parts.bucket_of(dim, parts.file_length(dim, sample)));
+    }
+    return buckets;
+  });
 }
 
 Dataset::~Dataset() = default;
@@ -119,9 +196,23 @@ Dataset::~Dataset() = default;
 std::optional<Index> Dataset::samples() const { return parts_->samples; }
 
 Batch Dataset::batch_at(Position start, Index rows, Index step) const {
-  if (!parts_->samples) return {start, rows, step};
-  if (start.sample >= *parts_->samples) start = {start.epoch + 1, 0};
-  return {start, std::min(rows, *parts_->samples - start.sample), step};
+  const Parts& parts = *parts_;
+  if (parts.samples) {
+    if (start.sample >= *parts.samples) start = {start.epoch + 1, 0};
+    rows = std::min(rows, *parts.samples - start.sample);
+  }
+  Batch batch{start, rows, step};
+  bool shortened = false;
+  for (int dim = 0; dim < length(parts.ragged); ++dim) {
+    const Shape& buckets = parts.ragged[dim].buckets;
+    Index longest = 0;
+    for (Index row = 0; buckets.size() > 1 && row < rows; ++row)
+      longest = std::max(longest, parts.length_at(dim, batch, row));
+    batch.padded.push_back(buckets[parts.bucket_of(dim, longest)]);
+    shortened = shortened || batch.padded.back() < buckets.back();
+  }
+  if (!shortened) batch.padded.clear();
+  return batch;
 }
 
 Position Dataset::after(const Batch& batch) const {
@@ -129,10 +220,18 @@ Position Dataset::after(const Batch& batch) const {
 }
 
 std::size_t Dataset::bytes(const InputBox& part) const {
+  if (parts_->lengths_in(part.input) >= 0) return part.box.volume() * sizeof(std::int32_t);
   return part.box.volume() * size_of(parts_->sources[parts_->find(part.input)].input().dtype);
 }
 
 void Dataset::read(const Batch& batch, const InputBox& part, void* out) const {
+  const Range rows = part.box.ranges.at(0);
+  if (const int dim = parts_->lengths_in(part.input); dim >= 0) {
+    for (Index row = 0; row < rows.size(); ++row)
+      static_cast<std::int32_t*>(out)[row] =
+          static_cast<std::int32_t>(parts_->length_at(dim, batch, rows.lo + row));
+    return;
+  }
   const int which = parts_->find(part.input);
   const Source& source = parts_->sources[which];
   if (part.box.empty()) return;
@@ -140,22 +239,24 @@ void Dataset::read(const Batch& batch, const InputBox& part, void* out) const {
   shape.insert(shape.begin(), batch.rows);
   require(part.box.ranges.size() == shape.size() && Box::whole(shape).covers(part.box),
           "a box to read lies within its batch");
-  if (source.is_random()) {
-    source.read(part.box, batch.step, out);
-    return;
-  }
-  require(batch.start.sample + batch.rows <= *parts_->samples, "a batch lies within its epoch");
+  require(!parts_->samples || batch.start.sample + batch.rows <= *parts_->samples,
+          "a batch lies within its epoch");
 
-  const Range rows = part.box.ranges[0];
+  const bool ragged = !source.input().ragged.empty();
+  if (ragged) std::memset(out, 0, bytes(part));
   const std::size_t row_bytes = bytes(part) / rows.size();
-  const Index together = parts_->shuffle ? 1 : rows.size();
+  const Index together = ragged || (parts_->shuffle && !source.is_random()) ? 1 : rows.size();
   Box box = part.box;
-  for (Index row = 0; row < rows.size(); row += together) {
-    Index sample = batch.start.sample + rows.lo + row;
-    if (parts_->shuffle) sample = permute(sample, *parts_->samples, parts_->key, batch.start.epoch);
-    sample += parts_->selected[which].lo;
+  for (Index row = rows.lo; row < rows.hi; row += together) {
+    const Index sample =
+        source.is_random() ? row : parts_->selected[which].lo + parts_->sample_at(batch, row);
     box.ranges[0] = {sample, sample + together};
-    source.read(box, batch.step, static_cast<std::byte*>(out) + row * row_bytes);
+    if (ragged) {
+      const Index end = parts_->length_at(parts_->find_dim(source.input().ragged), batch, row);
+      box.ranges[1].hi = std::min(part.box.ranges[1].hi, end);
+      if (box.ranges[1].size() <= 0) continue;
+    }
+    source.read(box, batch.step, static_cast<std::byte*>(out) + (row - rows.lo) * row_bytes);
   }
 }
 

@@ -22,6 +22,7 @@ struct Batch {
   Position start;
   Index rows = 0;
   Index step = 0;  // keys the random sources
+  Shape padded;    // the bucket of each ragged dim; empty if all are the longest
 
   bool operator==(const Batch&) const = default;
 };
@@ -37,6 +38,9 @@ struct InputBox {
 struct Order {
   std::uint64_t seed = 0;
   bool shuffle = false;
+  // With several buckets, shuffling puts samples of like length together, in runs of `batch`.
+  std::vector<RaggedDim> ragged;
+  Index batch = 1;
 };
 
 // The samples of one split. Nothing here communicates, and all errors are InputErrors: wrap calls
@@ -60,7 +64,8 @@ class Dataset {
   Position after(const Batch& batch) const;
 
   std::size_t bytes(const InputBox& part) const;
-  // Fills `out` with the box, dense, row-major and in the input's dtype. One thread at a time.
+  // Fills `out` with the box, dense, row-major and in the input's dtype, with zeros for padding.
+  // The input may also be the lengths of a ragged dim. One thread at a time.
   void read(const Batch& batch, const InputBox& part, void* out) const;
   // Reads every sample of every file, so that a bad value is found before a run meets it.
   void check_values() const;

@@ -39,7 +39,17 @@ std::array<Index, 2> integers(PhiloxBlock block, Index limit) {
   return {below(block.a, block.b), below(block.c, block.d)};
 }
 
-// Elements first, ..., first + count - 1 of an endless sequence of integers below `limit`.
+// Elements first, ..., first + count - 1 of an endless sequence of numbers in [0, 1).
+void draw_uniform(std::uint64_t key, Index step, Index first, Index count, float* out) {
+  for (Index i = first; i < first + count;) {
+    const PhiloxBlock block = philox(key, i / 4, step);
+    const std::array words{block.a, block.b, block.c, block.d};
+    const Index end = std::min(first + count, (i / 4 + 1) * 4);
+    for (; i < end; ++i) *out++ = static_cast<float>(words[i % 4] >> 8U) * 0x1p-24F;
+  }
+}
+
+// The same of integers below `limit`.
 void draw_integers(std::uint64_t key, Index step, Index limit, Index first, Index count,
                    Index* out) {
   for (Index i = first; i < first + count;) {
@@ -55,10 +65,17 @@ Source::Source(InputSpec input, SourceSpec spec, std::uint64_t seed)
     : input_(std::move(input)),
       spec_(std::move(spec)),
       key_(random_key(seed, stable_hash(input_.name + ":data"))),
-      stored_(element_of(spec_.kind == SourceSpec::Kind::random_normal ? DType::f32 : DType::i64)) {
+      stored_(
+          element_of(spec_.kind == SourceSpec::Kind::random_integer ? DType::i64 : DType::f32)) {
   if (spec_.kind != SourceSpec::Kind::file) return;
   try {
-    array_ = open_data_file(spec_);
+    if (input_.ragged.empty()) {
+      array_ = open_data_file(spec_);
+    } else {
+      std::unique_ptr<RaggedArray> sequences = open_ragged_file(spec_, input_.sample_shape[0]);
+      sequences_ = sequences.get();
+      array_ = std::move(sequences);
+    }
   } catch (const InputError& error) {
     throw InputError(spec_.where, fmt::format("input '{}': {}", input_.name, error.what()));
   }
@@ -91,6 +108,8 @@ void Source::read_stored(const Box& box, Index step, void* out) const {
   for_each_run(box, shape, [&](Index global, Index local, Index count) {
     if (spec_.kind == SourceSpec::Kind::random_normal) {
       draw_normals(key_, step, global, count, static_cast<float*>(out) + local);
+    } else if (spec_.kind == SourceSpec::Kind::random_uniform) {
+      draw_uniform(key_, step, global, count, static_cast<float*>(out) + local);
     } else {
       draw_integers(key_, step, spec_.random_limit, global, count,
                     static_cast<Index*>(out) + local);
@@ -126,6 +145,9 @@ void Source::check_limits(const Box& box, const void* values) const {
       for (Index i = first; i < first + count; ++i) {
         const Index value = input_.dtype == DType::i32 ? static_cast<const std::int32_t*>(values)[i]
                                                        : static_cast<const Index*>(values)[i];
+        if (value == limit.reserved)
+          refuse(box, i, std::to_string(value),
+                 fmt::format("which is the blank of layer '{}'", limit.layer));
         if ((value >= 0 && value < limit.limit) || value == limit.ignored) continue;
         refuse(
             box, i, std::to_string(value),
@@ -135,11 +157,26 @@ void Source::check_limits(const Box& box, const void* values) const {
   }
 }
 
+void Source::check_lengths(Range samples) const {
+  for (Index sample = samples.lo; !spec_.truncate && sample < samples.hi; ++sample) {
+    if (sequences_->length(sample) == length_of(sample)) continue;
+    throw InputError(
+        spec_.where,
+        fmt::format("input '{}': sample {} of {} has length {}, but the input's shape allows {}; "
+                    "raise that, or cut the sample with 'truncate: true'",
+                    input_.name, sample, spec_.file, sequences_->length(sample),
+                    length_of(sample)));
+  }
+}
+
 void Source::check(Range samples) const {
   std::vector<std::byte> values(kCheckElements * size_of(input_.dtype));
-  const Index rows = std::max<Index>(1, kCheckElements / volume(input_.sample_shape));
-  const Box sample = Box::whole(input_.sample_shape);
+  const Index rows =
+      sequences_ != nullptr ? 1 : std::max<Index>(1, kCheckElements / volume(input_.sample_shape));
+  Box sample = Box::whole(input_.sample_shape);
   for (Index first = samples.lo; first < samples.hi; first += rows) {
+    if (sequences_ != nullptr) sample.ranges[0].hi = length_of(first);
+    if (sample.empty()) continue;
     const Box box = with_rows({first, std::min(first + rows, samples.hi)}, sample);
     for (const Piece& piece : cut_into_pieces(box, kCheckElements)) {
       read(piece.box, 1, values.data());

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "weft/base/data_spec.hpp"
-#include "weft/io/array.hpp"
+#include "weft/io/ragged.hpp"
 
 namespace weft::io {
 
@@ -20,8 +20,15 @@ class Source {
   bool is_random() const { return array_ == nullptr; }
   Index samples() const { return array_->shape()[0]; }  // of a file, before `range`
 
+  // Of a ragged input's file, after any cut.
+  Index length_of(Index sample) const {
+    return std::min(sequences_->length(sample), input_.sample_shape[0]);
+  }
+  // Refuses one of these that is too long, unless the source cuts it.
+  void check_lengths(Range samples) const;
+
   // Reads a box whose dim 0 counts the samples of the file, or for a random source the rows of the
-  // batch of `step`. The values are converted and checked.
+  // batch of `step`. The values are converted and checked. A ragged box has no padding.
   void read(const Box& box, Index step, void* out) const;
   // Reads these samples, and also refuses values that are not finite.
   void check(Range samples) const;
@@ -36,6 +43,7 @@ class Source {
   SourceSpec spec_;
   std::uint64_t key_;
   std::unique_ptr<Array> array_;
+  const RaggedArray* sequences_ = nullptr;  // the same, for a ragged input
   Element stored_;
 };
 

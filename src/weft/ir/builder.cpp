@@ -41,7 +41,8 @@ std::vector<Val> Builder::emit_all(std::string_view op, const std::vector<Val>& 
             .attrs = std::move(attrs),
             .role = context.role,
             .layer = context.layer,
-            .origin = context.origin};
+            .origin = context.origin,
+            .region = inputs.empty() ? kNone : context.region};
   const std::vector<Order>& orders = node.op->orders;
   for (int i = 0; i < length(inputs); ++i) {
     const Order order = orders.empty() ? Order::any : orders[std::min(i, length(orders) - 1)];

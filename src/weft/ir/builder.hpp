@@ -33,6 +33,7 @@ class Builder {
     Role role = Role::forward;
     int layer = kNone;
     NodeId origin = kNone;
+    ValueId region = kNone;  // nodes without operands are in none
   };
 
   Builder(Graph& graph, const OpTable& ops) : graph_(&graph), ops_(&ops) {}
@@ -60,6 +61,7 @@ struct Derivative {
   Val grad;                  // of the first output; the others carry no gradient
   std::vector<bool> wanted;  // for each input
   std::vector<Val> results;  // for each input: its gradient, if it is wanted and not zero
+  bool again = false;        // the results will be differentiated, so a fused op uses primitives
 };
 
 }  // namespace weft

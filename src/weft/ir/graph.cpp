@@ -61,8 +61,11 @@ std::string to_string(const Graph& graph) {
     const std::string results =
         join(node.outputs, [&](ValueId v) { return label[v] + ": " + to_string(graph.type(v)); });
     text +=
-        fmt::format("{:<8} {} = {}({}){}\n", to_string(node.role), results, node.op->name,
+        fmt::format("{:<8} {} = {}({}){}", to_string(node.role), results, node.op->name,
                     join(node.inputs, [&](ValueId v) { return label[v]; }), to_string(node.attrs));
+    if (node.region != kNone) text += " if " + label[node.region];
+    if (node.rows != kNone) text += " on rows " + label[node.rows];
+    text += '\n';
   }
   for (const Update& update : graph.updates) {
     text += fmt::format("{} <- {}\n", label[update.state], label[update.value]);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,6 +59,13 @@ struct Node {
   int stage = kNone;  // of the pipeline; set by placement
   int micro_batch = kNone;
   bool recomputed = false;  // repeats its origin in the backward pass
+  // The result of the `condition` node under which this one runs; see ir/regions.hpp.
+  ValueId region = kNone;
+  // Once regions are lowered: a value with 1 or 0 for each index of a factor, of which the node
+  // need compute only those with 1, and the share of its work that a step is expected to do.
+  ValueId rows = kNone;
+  int row_factor = kNone;
+  double share = 1;
 };
 
 // A layout that the user asked for.
@@ -88,6 +96,28 @@ struct Update {
   ValueId value = kNone;
 };
 
+// The length of each sample's sequence.
+struct Lengths {
+  ValueId value = kNone;  // [batch]
+  // They are a function of the lengths that `origin` names, and this is its table.
+  std::string origin;
+  Shape by_origin;
+};
+
+// A value whose dim 0 is the batch, and which holds padding along `dim`, past each sample's length.
+struct Ragged {
+  int dim = 1;
+  int lengths = 0;  // in Graph::lengths
+};
+
+// A read of a table that is updated only where it was read.
+struct SparseLookup {
+  ValueId table = kNone;
+  ValueId ids = kNone;
+  ValueId counted = kNone;  // for each id, 0 if it is padding or its region does not run
+  ValueId result = kNone;
+};
+
 // A serial program in SSA form. Nodes come after the producers of their inputs.
 struct Graph {
   std::vector<Value> values;
@@ -98,6 +128,9 @@ struct Graph {
   std::vector<NamedValue> names;
   std::vector<NamedValue> outputs;  // what the caller fetches after a step
   std::vector<Update> updates;
+  std::vector<Lengths> lengths;
+  std::map<ValueId, Ragged> ragged;
+  std::vector<SparseLookup> lookups;
 
   const Type& type(ValueId value) const { return values[value].type; }
   const Node& producer(ValueId value) const { return nodes[values[value].producer]; }

@@ -61,5 +61,6 @@ double flops_of(const Call& call, const OpTable& ops) {
 
 bool is_input(const Node& node) { return node.op->name == "input"; }
 bool is_state(const Node& node) { return node.op->name == "state"; }
+bool is_sparse(const Node& node) { return is_state(node) && node.attrs.flag("sparse"); }
 
 }  // namespace weft

@@ -72,6 +72,8 @@ double flops_of(const Call& call, const OpTable& ops);
 // Sources are the nodes whose values come from outside a step.
 bool is_input(const Node& node);
 bool is_state(const Node& node);
+// A table that is read by few of its rows in a step, and updated only in those.
+bool is_sparse(const Node& node);
 inline bool is_source(const Node& node) { return is_input(node) || is_state(node); }
 
 }  // namespace weft

@@ -13,6 +13,10 @@ void reorder(Graph& graph, const std::vector<NodeId>& wanted) {
       const NodeId producer = graph.values[input].producer;
       if (place[producer] == kNone) return producer;
     }
+    for (const ValueId condition : {node.region, node.rows}) {
+      if (condition != kNone && place[graph.values[condition].producer] == kNone)
+        return graph.values[condition].producer;
+    }
     return kNone;
   };
   for (const NodeId root : wanted) {
@@ -46,7 +50,11 @@ std::vector<bool> live_nodes(const Graph& graph) {
     need(update.value);
   }
   for (NodeId n = length(graph.nodes) - 1; n >= 0; --n) {
-    if (live[n]) std::ranges::for_each(graph.nodes[n].inputs, need);
+    if (!live[n]) continue;
+    const Node& node = graph.nodes[n];
+    std::ranges::for_each(node.inputs, need);
+    if (node.region != kNone) need(node.region);
+    if (node.rows != kNone) need(node.rows);
   }
   return live;
 }

@@ -42,6 +42,10 @@ struct Rule {
   int only_in_time = -1;
   // A factor whose split changes the result, and which therefore always follows the data axis.
   int only_by_data = -1;
+  // The ranks that would each compute the result combine theirs, so that all have the same.
+  bool agreed = false;
+  // The kernel draws random numbers by the global index of dim 0, so rows must keep their places.
+  bool placed_rows = false;
 
   DimRule add_factor(Index size);
   // The dims of an input or, counting on, of an output.

@@ -21,6 +21,7 @@ set(common kernel loops map_code map_plan problems shard_sum staged_product)
 list(TRANSFORM common APPEND .cpp OUTPUT_VARIABLE common_sources)
 weft_kernel_part(common GLOBS ${common_sources})
 weft_kernel_part(space GLOBS space.cpp LINKS Kokkos::kokkos)
+weft_kernel_part(portable GLOBS portable/*.cpp LINKS Kokkos::kokkos)
 
 if(WEFT_CUDA OR WEFT_TESTS)
   weft_kernel_part(gpu GLOBS gpu/*.cpp)
@@ -33,7 +34,7 @@ if(WEFT_CUDA_TOOLKIT)
     PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${cudnn_INCLUDE_DIR})
   weft_kernel_part(cuda_device GLOBS cuda/device.cpp cuda/stream.cpp
     LINKS CUDA::cudart CUDA::cublasLt Weft::cudnn)
-  set(cuda_parts common space gpu forms libraries cuda_device)
+  set(cuda_parts common space portable gpu forms libraries cuda_device)
 endif()
 
 if(WEFT_CUDA)
@@ -41,7 +42,7 @@ if(WEFT_CUDA)
   add_library(weft_kernels_cuda ALIAS weft_kernels)
   string(REGEX REPLACE "-O[0-9]" "-O3" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
   # Only these go through nvcc. Kokkos' launcher would not see the compiler behind ccache.
-  foreach(target IN ITEMS weft_kernels_space weft_kernels_forms)
+  foreach(target IN ITEMS weft_kernels_space weft_kernels_portable weft_kernels_forms)
     kokkos_compilation(TARGET ${target})
     set_target_properties(${target} PROPERTIES CXX_COMPILER_LAUNCHER "")
     target_compile_options(${target} PRIVATE -Wno-pedantic -Wno-unknown-pragmas
@@ -54,11 +55,12 @@ weft_kernel_part(host_device GLOBS device.cpp stream.cpp LINKS Kokkos::kokkos)
 list(JOIN common | others)
 weft_kernel_part(cpu GLOBS *.cpp cpu/*.cpp EXCLUDE "/kernels/(${others}|space|device|stream)\\.cpp$"
   LINKS Kokkos::kokkos Weft::dnnl)
-weft_back_end(weft_kernels common space host_device cpu)
+weft_back_end(weft_kernels common space portable host_device cpu)
 
 # No -ffast-math: it would remove the checks for NaN.
 target_compile_options(weft_kernels_cpu PRIVATE
   -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd)
+target_compile_options(weft_kernels_portable PRIVATE -O3 -fno-math-errno -fopenmp-simd)
 # An element's bits must not depend on which steps of a map run together.
 set_source_files_properties(strip_machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 if(WEFT_NATIVE)
@@ -73,7 +75,7 @@ endif()
 if(WEFT_TESTS)
   # The GPU's kernels on the host. A test brings what stands in for NVIDIA's libraries.
   target_compile_options(weft_kernels_forms PRIVATE -fopenmp-simd)
-  weft_back_end(weft_kernels_on_host common space host_device gpu forms)
+  weft_back_end(weft_kernels_on_host common space portable host_device gpu forms)
 endif()
 if(WEFT_CUDA_TOOLKIT)
   # All of the CUDA back end but its Kokkos, which shows that it compiles and links.

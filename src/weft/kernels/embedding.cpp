@@ -25,6 +25,7 @@ class EmbeddingTasks {
   }
 
   KOKKOS_INLINE_FUNCTION void operator()(Index position) const {
+    lookup_.prefetch(table_, position);
     const Index row = lookup_.row(position);
     T* out = output_ + position * lookup_.features;
     const std::size_t bytes = static_cast<std::size_t>(lookup_.features) * sizeof(T);

@@ -25,6 +25,18 @@ constexpr Maker kMakers[] = {
     {"norm", make_norm},
     {"norm_grad", make_norm_grad},
     {"shard_sum", make_shard_sum},
+    {"select_rows", make_select_rows},
+    {"take_rows", make_take_rows},
+    {"counted_ids", make_counted_ids},
+    {"first_places", make_first_places},
+    {"update_rows", make_update_rows},
+    {"ctc", make_ctc},
+    {"ctc_grad", make_ctc_grad},
+    {"ctc_collapse", make_ctc_collapse},
+    {"edit_distance", make_edit_distance},
+    {"crf", make_crf},
+    {"crf_grad", make_crf_grad},
+    {"viterbi", make_viterbi},
 };
 
 }  // namespace

@@ -30,6 +30,19 @@ struct Lookup {
                           : static_cast<const std::int32_t*>(ids)[position];
     return id >= first_row && id < first_row + rows ? id - first_row : kNoRow;
   }
+
+  // A large table's rows come from memory, so a CPU asks for those of a later position.
+  template <class T>
+  WEFT_INLINE void prefetch([[maybe_unused]] const T* table,
+                            [[maybe_unused]] Index position) const {
+#ifndef __CUDA_ARCH__
+    constexpr Index kAhead = 8;
+    constexpr Index kLine = 64 / sizeof(T);
+    const Index later = position + kAhead < count ? row(position + kAhead) : kNoRow;
+    for (Index f = 0; later != kNoRow && f < features && f < 8 * kLine; f += kLine)
+      __builtin_prefetch(table + later * features + f);
+#endif
+  }
 };
 
 }  // namespace weft::kernels

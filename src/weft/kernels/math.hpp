@@ -153,6 +153,13 @@ WEFT_INLINE double fast_gelu_slope(double x) {
   return normal_cdf(x) + x * 0.3989422804014327 * std::exp(-0.5 * x * x);
 }
 
+// A whole number that a tensor of floats holds, kept within [0, most].
+template <class T>
+WEFT_INLINE std::int64_t count_within(T number, std::int64_t most) {
+  if (!(number > 0)) return 0;
+  return number < static_cast<T>(most) ? static_cast<std::int64_t>(number) : most;
+}
+
 // NaN if either is.
 template <class T>
 WEFT_INLINE T maximum(T a, T b) {

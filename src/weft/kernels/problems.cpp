@@ -89,6 +89,16 @@ Convolution Convolution::of(const Call& call) {
   return conv;
 }
 
+Recurrence::Recurrence(const Call& call)
+    : dtype(call.inputs.at(0).dtype),
+      batch(call.inputs[0].shape.at(0)),
+      times(call.inputs[0].shape.at(1)),
+      width(call.inputs.at(1).shape.at(1)),
+      gates(call.inputs[1].shape[0]),
+      gru(call.attrs.flag("gru")),
+      reverse(call.attrs.flag("reverse")),
+      backward(call.kernel == "recurrent_grad") {}
+
 AttentionProblem::AttentionProblem(const Call& call)
     : q(call.inputs.at(0)),
       batch(q.shape.at(0)),
@@ -100,7 +110,8 @@ AttentionProblem::AttentionProblem(const Call& call)
       causal(call.attrs.flag("causal")),
       dropout(call.attrs.number("p")),
       name_hash(dropout > 0 ? stable_hash(call.attrs.text("name")) : 0),
-      backward(call.kernel == "attention_grad") {
+      backward(call.kernel == "attention_grad"),
+      lengths(length(call.inputs) > (backward ? 6 : 3) ? length(call.inputs) - 1 : -1) {
   for (const TensorSpec& tensor : {call.inputs[1], call.inputs.at(2)}) {
     require(tensor.shape == Shape{batch, keys, groups, d} && tensor.dtype == q.dtype,
             "keys and values fit the queries");

@@ -80,6 +80,15 @@ struct Convolution {
   }
 };
 
+// Of "recurrent" or "recurrent_grad".
+struct Recurrence {
+  explicit Recurrence(const Call& call);
+
+  DType dtype;
+  Index batch, times, width, gates;  // `gates` counts elements
+  bool gru, reverse, backward;
+};
+
 // Of "attention" or "attention_grad".
 struct AttentionProblem {
   explicit AttentionProblem(const Call& call);
@@ -90,6 +99,7 @@ struct AttentionProblem {
   double dropout;
   std::uint64_t name_hash;
   bool backward;
+  int lengths;  // the place of that input, or -1
 };
 
 }  // namespace weft::kernels

@@ -5,6 +5,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 namespace {
@@ -12,6 +13,27 @@ namespace {
 template <Fn fn>
 Val unary(LayerCall& call) {
   return ops::apply(fn, {call.real()});
+}
+
+// A zero gradient times what is not finite would be NaN, so padding must give a finite result.
+Val harmless(const LayerCall& call, int operand) {
+  const std::optional<Ragged> ragged = ragged_of(call.operands[operand]);
+  return ragged ? pad_with(call.real(operand), *ragged, 1) : call.real(operand);
+}
+
+template <Fn fn>
+Val unbounded(LayerCall& call) {
+  return ops::apply(fn, {harmless(call, 0)});
+}
+
+Val divide(LayerCall& call) {
+  const Val dividend = call.real(0);
+  return dividend / harmless(call, 1);
+}
+
+Val minimum(LayerCall& call) {
+  const Val negated = -call.real(0);
+  return -ops::apply(Fn::maximum, {negated, -call.real(1)});
 }
 
 template <Fn fn>
@@ -48,9 +70,12 @@ Val silu(LayerCall& call) {
 
 Val softmax(LayerCall& call) {
   const Val x = call.real();
-  const Shape dims{dim_of(x, call.attrs.integer("dim"))};
-  const Val powers = ops::apply(Fn::exp, {x - ops::max(ops::stop_gradient(x), dims, true)});
-  return powers / ops::sum(powers, dims, true);
+  const int dim = dim_of(x, call.attrs.integer("dim"));
+  const std::optional<Ragged> ragged = heed_lengths_in(call, {dim});
+  if (!ragged) return ops::softmax(x, dim);
+  // An empty sequence keeps one entry, or it would give 0 / 0.
+  const Val kept = within(x, ragged->dim, ops::at_least(lengths_of(call, *ragged), 1));
+  return pad_with(ops::softmax(ops::where(kept, x, -kInfinity), dim), *ragged, 0);
 }
 
 Val dropout(LayerCall& call) {
@@ -58,7 +83,7 @@ Val dropout(LayerCall& call) {
   return call.mode.training && p > 0 ? ops::dropout(call.real(), p, call.name) : call.real();
 }
 
-template <Val (*op)(Val, const Shape&, bool)>
+template <Reduction kind>
 Val reduce(LayerCall& call) {
   const Val x = call.real();
   Shape dims = call.attrs.has("dims") ? call.attrs.list("dims") : ops::all_dims(x);
@@ -67,7 +92,7 @@ Val reduce(LayerCall& call) {
   if (const auto twice = std::adjacent_find(dims.begin(), dims.end()); twice != dims.end()) {
     throw InputError(fmt::format("'dims' has dim {} twice", *twice));
   }
-  return dims.empty() ? x : op(x, dims, call.attrs.flag("keep"));
+  return dims.empty() ? x : reduce_within(call, kind, dims, call.attrs.flag("keep"));
 }
 
 Val constant(LayerCall& call) {
@@ -82,6 +107,7 @@ LayerTable arithmetic_layers() {
   using namespace field;
   const Fields reduction{integers("dims"), flag("keep", false)};
   return {
+      {"abs", unary<Fn::abs>},
       {"relu", unary<Fn::relu>},
       {"leaky_relu", leaky_relu, {number("negative_slope").or_else(0.01)}},
       {"elu", elu, {number("alpha").or_else(1.0)}},
@@ -89,9 +115,9 @@ LayerTable arithmetic_layers() {
       {"silu", silu},
       {"tanh", unary<Fn::tanh>},
       {"sigmoid", unary<Fn::sigmoid>},
-      {"exp", unary<Fn::exp>},
-      {"log", unary<Fn::log>},
-      {"sqrt", unary<Fn::sqrt>},
+      {"exp", unbounded<Fn::exp>},
+      {"log", unbounded<Fn::log>},
+      {"sqrt", unbounded<Fn::sqrt>},
       {"sin", unary<Fn::sin>},
       {"cos", unary<Fn::cos>},
       {"softmax", softmax, {integer("dim").or_else(Index{-1})}},
@@ -99,10 +125,12 @@ LayerTable arithmetic_layers() {
       {"add", fold<Fn::add>, {}, 2, LayerDef::kMany, true},
       {"sub", fold<Fn::sub>, {}, 2, 2, true},
       {"mul", fold<Fn::mul>, {}, 2, LayerDef::kMany, true},
-      {"div", fold<Fn::div>, {}, 2, 2, true},
-      {"sum", reduce<ops::sum>, reduction},
-      {"mean", reduce<ops::mean>, reduction},
-      {"max", reduce<ops::max>, reduction},
+      {"div", divide, {}, 2, 2, true},
+      {"maximum", fold<Fn::maximum>, {}, 2, 2, true},
+      {"minimum", minimum, {}, 2, 2, true},
+      {"sum", reduce<Reduction::sum>, reduction},
+      {"mean", reduce<Reduction::mean>, reduction},
+      {"max", reduce<Reduction::max>, reduction},
       {"constant",
        constant,
        {shape("shape", kExtent).or_else(Shape{}), number("value", kFiniteOrNot).required()},

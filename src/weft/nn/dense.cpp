@@ -5,6 +5,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 namespace {
@@ -26,19 +27,29 @@ Val linear(LayerCall& call) {
 }
 
 Val embedding(LayerCall& call) {
-  if (call.attrs.flag("sparse")) throw InputError("'sparse: true' is not supported yet");
   const Shape shape{call.attrs.integer("rows"), call.attrs.integer("features")};
   const Val ids = call.indices(0, shape[0]);
-  return ops::embedding(ids, call.weight(".weight", shape, kStandardNormal));
+  const Val table = call.weight(".weight", shape, kStandardNormal);
+  const Val result = ops::embedding(ids, table);
+  if (!call.attrs.flag("sparse")) return result;
+  // Ones that derive from the ids belong to their samples, as a constant would not.
+  const Val numbers = call.real();
+  Val counted = ops::apply(Fn::equal, {numbers, numbers});
+  if (const std::optional<Ragged> ragged = ragged_of(ids)) counted = pad_with(counted, *ragged, 0);
+  Graph& graph = call.builder.graph();
+  graph.nodes[graph.values[table.id].producer].attrs.set("sparse", true);
+  graph.lookups.push_back({table.id, ids.id, counted.id, result.id});
+  return result;
 }
 
 Val position_embedding(LayerCall& call) {
   const Val x = call.real();
   expect_dims(x, 3, kMaxDims, "[batch, time, features]");
   const Index time = x.extent(-2);
-  const Index rows = call.attrs.has("rows") ? call.attrs.integer("rows") : time;
-  if (rows < time) {
-    throw InputError(fmt::format("it has {} rows, but the sequence has length {}", rows, time));
+  const Index longest = longest_extent(call.operands[0], x.ndim() - 2);
+  const Index rows = call.attrs.has("rows") ? call.attrs.integer("rows") : longest;
+  if (rows < longest) {
+    throw InputError(fmt::format("it has {} rows, but the sequence has length {}", rows, longest));
   }
   const Val table = call.weight(".weight", {rows, x.extent(-1)}, kStandardNormal);
   return x + (rows == time ? table : ops::slice(table, 0, 0, time));
@@ -74,7 +85,12 @@ Val attention(LayerCall& call) {
   const Val k = rotate(ops::reshape(inner(".k", x, groups * depth), key_shape));
   const Val v = ops::reshape(inner(".v", x, groups * depth), key_shape);
   const double dropout = call.mode.training ? call.attrs.number("dropout") : 0;
-  const Val mixed = ops::attention(q, k, v, call.attrs.flag("causal"), dropout, call.name);
+  const std::optional<Ragged> ragged = heed_time(call);
+  // Under a causal mask, only padding sees padding.
+  const bool causal = call.attrs.flag("causal");
+  const Val mixed = ops::attention(q, k, v, causal, dropout, call.name,
+                                   ragged && !causal ? lengths_of(call, *ragged) : Val{});
+  mark(mixed, ragged);
   const Val context = call.builder.name(ops::reshape(mixed, x.shape()), call.name + ".context");
   return inner(".out", context, width);
 }

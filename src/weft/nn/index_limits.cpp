@@ -1,5 +1,7 @@
 // Follows indices back to the inputs that supply them, so that the data can be checked as it is
-// read. Only movement ops give integers, so the trace is exact.
+// read. Only movement ops take integers to integers, so the trace is exact.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
@@ -150,13 +152,18 @@ void add_index_limits(const Graph& graph, const IndexUse& use, std::vector<Input
     }
     remove_duplicates(boxes);
     if (!is_input(node)) {
+      if (is_float(graph.type(node.inputs[0]).dtype)) {
+        throw InputError(fmt::format("its indices must come from an input, but '{}' computes them",
+                                     graph.layers[node.layer].name));
+      }
       for (const Box& box : boxes) trace(graph, node, box, needed);
       continue;
     }
     for (InputSpec& input : inputs) {
       if (input.name != node.attrs.text("name")) continue;
       for (const Box& box : boxes)
-        input.limits.push_back({box, use.limit, use.ignored, graph.layers[use.layer].name});
+        input.limits.push_back(
+            {box, use.limit, use.ignored, graph.layers[use.layer].name, use.reserved});
     }
   }
 }

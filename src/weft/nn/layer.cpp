@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "weft/base/error.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 
@@ -26,8 +27,12 @@ Val LayerCall::indices(int operand, Index limit, std::optional<Index> ignored) {
 
 Val LayerCall::parameter(const std::string& part, const Shape& shape, ops::Init initial) const {
   check_size(shape);
-  const Val value =
-      ops::state(builder, name + part, ops::StateKind::parameter, shape, mode.dtype, initial);
+  const std::string full_name = (shared != nullptr ? shared_name : name) + part;
+  Val own;
+  Val& value = shared != nullptr ? (*shared)[full_name] : own;
+  if (!value)
+    value = ops::state(builder, full_name, ops::StateKind::parameter, shape, mode.dtype, initial);
+  require(value.shape() == shape, "a parameter has one shape in all rounds of a loop");
   builder.graph().layers.back().inputs.push_back(value.id);
   return value;
 }
@@ -43,6 +48,10 @@ Val LayerCall::weight(const std::string& part, const Shape& shape, ops::Init ini
 }
 
 Val LayerCall::buffer(const std::string& part, const Shape& shape, double initial) const {
+  if (builder.context.region != kNone || shared != nullptr) {
+    throw InputError(
+        "it keeps statistics of whole steps, and so cannot be in an 'if' or a 'while'");
+  }
   return ops::state(builder, name + part, ops::StateKind::buffer, shape, mode.dtype,
                     {.value = initial});
 }
@@ -50,8 +59,10 @@ Val LayerCall::buffer(const std::string& part, const Shape& shape, double initia
 const LayerTable& layer_table() {
   static const LayerTable table = [] {
     LayerTable all;
-    for (const LayerTable& family : {dense_layers(), window_layers(), norm_layers(),
-                                     arithmetic_layers(), movement_layers(), loss_layers()}) {
+    for (const LayerTable& family :
+         {dense_layers(), window_layers(), norm_layers(), arithmetic_layers(), movement_layers(),
+          loss_layers(), logic_layers(), sequence_layers(), recurrent_layers(), labelling_layers(),
+          derivative_layers()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;
@@ -61,12 +72,14 @@ const LayerTable& layer_table() {
 
 Val build_layer(const LayerDef& def, LayerCall& call) {
   const Graph& graph = call.builder.graph();
+  const NodeId first = length(graph.nodes);
   Val output = def.build(call);
   check_size(output.shape());
   // A pin on this layer's name must not reach back to its operand.
   if (graph.producer(output.id).layer != call.builder.context.layer) {
     output = ops::reshape(output, output.shape());
   }
+  trace_lengths(call, first);
   const bool named = !graph.names.empty() && graph.names.back().value == output.id &&
                      graph.names.back().name == call.name;
   return named ? output : call.builder.name(output, call.name);
@@ -113,10 +126,41 @@ ops::Init fan_in_uniform(const Shape& weight) {
   return {ops::Init::Kind::uniform, 1 / std::sqrt(static_cast<double>(fan_in))};
 }
 
-Val per_channel(Val numbers, int ndim) {
+Val along(Val numbers, int dim, int ndim) {
   Shape shape(ndim, 1);
-  shape[1] = numbers.extent(0);
+  shape[dim] = numbers.extent(0);
   return ops::reshape(numbers, shape);
+}
+
+Val total(Val x) { return x.ndim() == 0 ? x : ops::sum(x, ops::all_dims(x)); }
+
+Val shifted_logits(Val logits) {
+  const double lowest = logits.dtype() == DType::f64 ? std::numeric_limits<double>::lowest()
+                                                     : std::numeric_limits<float>::lowest();
+  return logits -
+         ops::at_least(ops::max(ops::stop_gradient(logits), {logits.ndim() - 1}, true), lowest);
+}
+
+Val log_softmax(Val logits) {
+  const Val shifted = shifted_logits(logits);
+  const Val mass = ops::sum(ops::apply(Fn::exp, {shifted}), {logits.ndim() - 1}, true);
+  return shifted - ops::apply(Fn::log, {mass});
+}
+
+Val first_largest(Val x) {
+  const Shape last{x.ndim() - 1};
+  const Val fixed = ops::stop_gradient(x);
+  const Val best = ops::apply(Fn::equal, {fixed, ops::max(fixed, last, true)});
+  // The first of the largest has the largest negated number.
+  const Val negated = -ops::iota(*x.builder, x.extent(-1), x.dtype());
+  return -ops::max(ops::where(best, negated, -kInfinity), last);
+}
+
+void check_classes(Val x, Index classes) {
+  if (x.dtype() != DType::f64 && classes > Index{1} << 24) {
+    throw InputError(
+        fmt::format("{} classes are more than 2^24, and need 'precision: f64'", classes));
+  }
 }
 
 }  // namespace weft::nn

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,7 @@ struct IndexUse {
   Index limit = 0;
   std::optional<Index> ignored;
   int layer = kNone;
+  std::optional<Index> reserved;
 };
 
 // What a layer is built from. A layer throws InputError for what does not fit, and its caller adds
@@ -37,7 +39,14 @@ struct LayerCall {
   std::optional<ops::Init> init{};  // the field `init`
   Val tied{};                       // the field `tie`
   Pin pin{};                        // the field `to`
+  Val of{};                         // the field `of`
   std::vector<IndexUse> index_uses{};
+  // In a loop, the name that its parameters have in every round, and those made so far.
+  std::string shared_name{};
+  std::map<std::string, Val>* shared = nullptr;
+  // What the layer does about padding; see nn/sequences.hpp. Settled lengths are not traced.
+  enum class Lengths : std::uint8_t { ignored, heeded, settled };
+  Lengths lengths = Lengths::ignored;
 
   // An operand in the model's dtype.
   Val real(int operand = 0) const;
@@ -74,6 +83,11 @@ LayerTable norm_layers();
 LayerTable arithmetic_layers();
 LayerTable movement_layers();
 LayerTable loss_layers();
+LayerTable logic_layers();
+LayerTable sequence_layers();
+LayerTable recurrent_layers();
+LayerTable labelling_layers();
+LayerTable derivative_layers();
 
 // Builds the last of the graph's layers, and names its output.
 Val build_layer(const LayerDef& def, LayerCall& call);
@@ -95,7 +109,23 @@ void expect_dims(Val x, int least, int most, const char* form);
 std::optional<Shape> broadcast(const Shape& a, const Shape& b);
 // PyTorch's initial values for a weight [out, in, kernel...] and for its bias.
 ops::Init fan_in_uniform(const Shape& weight);
+// Reshapes a vector so that it lies along one of `ndim` dims, and broadcasts over the others.
+Val along(Val numbers, int dim, int ndim);
+
 // Reshapes one number for each channel so that it broadcasts over [batch, channels, ...].
-Val per_channel(Val numbers, int ndim);
+inline Val per_channel(Val numbers, int ndim) { return along(numbers, 1, ndim); }
+
+// Sums all elements.
+Val total(Val x);
+
+// Along the last dim: the logarithm of the softmax, and as a float the place of the first maximum.
+Val log_softmax(Val logits);
+Val first_largest(Val x);
+
+// Shifts each row so that its largest logit is 0. A row that is all -infinity stays so.
+Val shifted_logits(Val logits);
+
+// Throws InputError unless floats of x's dtype tell apart so many classes.
+void check_classes(Val x, Index classes);
 
 }  // namespace weft::nn

@@ -6,22 +6,22 @@
 
 #include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 namespace {
 
-Val where(Val condition, Val value, double otherwise) {
-  return ops::apply(Fn::where, {condition, value, ops::scalar(value, otherwise)});
-}
+using ops::at_least;
+using ops::where;
 
-Val at_least(Val x, double bound) { return ops::apply(Fn::maximum, {x, ops::scalar(x, bound)}); }
-
-Val total(Val x) { return x.ndim() == 0 ? x : ops::sum(x, ops::all_dims(x)); }
-
-Val mean_of_all(const LayerCall& call, Val terms) {
-  const auto count = static_cast<double>(volume(terms.shape()));
-  const Val divisor = call.builder.name(ops::scalar(terms, count), call.name + ":count");
-  return total(terms) / divisor;
+// Padding does not count.
+Val mean_of_all(LayerCall& call, Val terms) {
+  const std::optional<Ragged> ragged = heed_lengths_of_any(call);
+  if (ragged && ragged->dim >= terms.ndim()) throw InputError("its classes are a ragged dim");
+  const Val count = ragged ? count_within(terms, *ragged, ops::all_dims(terms))
+                           : ops::scalar(terms, static_cast<double>(volume(terms.shape())));
+  call.builder.name(count, call.name + ":count");
+  return ragged ? total(pad_with(terms, *ragged, 0)) / at_least(count, 1) : total(terms) / count;
 }
 
 // Class labels, as floats. Comparing them with class numbers needs no gather from split logits.
@@ -31,28 +31,34 @@ struct Labels {
   Val count;
 };
 
+// There is a label for each of the `rows`. `whose` is the prediction, for a message.
+Labels labels_of(LayerCall& call, const Shape& rows, Index classes, const std::string& whose) {
+  const Index ignored = call.attrs.integer("ignore_index");
+  Val values = ops::cast(call.indices(1, classes, ignored), call.mode.dtype);
+  Shape column = rows;
+  column.push_back(1);
+  if (values.shape() == column) values = ops::reshape(values, rows);
+  if (values.shape() != rows) {
+    throw InputError(fmt::format("{} need labels of shape {}, but got {}", whose, to_string(rows),
+                                 to_string(values.shape())));
+  }
+  Val counted =
+      1.0 - ops::apply(Fn::equal, {values, ops::scalar(values, static_cast<double>(ignored))});
+  if (const std::optional<Ragged> ragged = heed_lengths_of_any(call)) {
+    if (ragged->dim >= length(rows)) throw InputError("its classes are a ragged dim");
+    counted = pad_with(counted, *ragged, 0);
+  }
+  return {values, counted, call.builder.name(total(counted), call.name + ":count")};
+}
+
 Labels labels_of(LayerCall& call, Val logits) {
   expect_dims(logits, 1, kMaxDims, "[..., classes]");
-  const Index classes = logits.extent(-1);
-  if (logits.dtype() != DType::f64 && classes > Index{1} << 24) {
-    throw InputError(
-        fmt::format("{} classes are more than 2^24, and need 'precision: f64'", classes));
-  }
-  const Index ignored = call.attrs.integer("ignore_index");
-  Val values = ops::cast(call.indices(1, classes, ignored), logits.dtype());
+  check_classes(logits, logits.extent(-1));
   Shape rows = logits.shape();
-  rows.back() = 1;
-  const bool column = values.shape() == rows;
   rows.pop_back();
-  if (column) values = ops::reshape(values, rows);
-  if (values.shape() != rows) {
-    throw InputError(fmt::format(
-        "logits of shape {}, with the classes last, need labels of shape {}, but got {}",
-        to_string(logits.shape()), to_string(rows), to_string(values.shape())));
-  }
-  const Val counted =
-      1.0 - ops::apply(Fn::equal, {values, ops::scalar(values, static_cast<double>(ignored))});
-  return {values, counted, call.builder.name(total(counted), call.name + ":count")};
+  return labels_of(
+      call, rows, logits.extent(-1),
+      fmt::format("logits of shape {}, with the classes last,", to_string(logits.shape())));
 }
 
 Val mean_of_counted(Val terms, const Labels& labels) {
@@ -60,24 +66,14 @@ Val mean_of_counted(Val terms, const Labels& labels) {
   return total(where(labels.counted, terms, 0)) / divisor;
 }
 
-// Shifts each row so that its largest logit is 0. A row that is all -infinity stays so.
-Val shift(Val logits) {
-  const double lowest = logits.dtype() == DType::f64 ? std::numeric_limits<double>::lowest()
-                                                     : std::numeric_limits<float>::lowest();
-  return logits - at_least(ops::max(ops::stop_gradient(logits), {logits.ndim() - 1}, true), lowest);
-}
-
 // The targets are probabilities, in the shape of the logits.
-Val soft_cross_entropy(const LayerCall& call, Val logits, double smoothing) {
+Val soft_cross_entropy(LayerCall& call, Val logits, double smoothing) {
   const Shape last{logits.ndim() - 1};
   Val targets = call.real(1);
   if (smoothing > 0) {
     targets = targets * (1 - smoothing) + smoothing / static_cast<double>(logits.extent(-1));
   }
-  const Val shifted = shift(logits);
-  const Val normalizer =
-      ops::apply(Fn::log, {ops::sum(ops::apply(Fn::exp, {shifted}), last, true)});
-  const Val surprise = normalizer - shifted;
+  const Val surprise = -log_softmax(logits);
   // A class that is masked out and has probability 0 adds nothing.
   const Val masked = ops::apply(Fn::equal, {surprise, ops::scalar(logits, kInfinity)});
   const Val absent = masked * ops::apply(Fn::equal, {targets, ops::scalar(logits, 0)});
@@ -98,7 +94,7 @@ Val cross_entropy(LayerCall& call) {
   column.back() = 1;
   const Val hit = ops::apply(Fn::equal, {ops::reshape(labels.values, column),
                                          ops::iota(call.builder, classes, logits.dtype())});
-  const Val shifted = shift(logits);
+  const Val shifted = shifted_logits(logits);
   const Val mass = ops::sum(ops::apply(Fn::exp, {shifted}), last);
   Val picked = ops::sum(where(hit, shifted, 0), last);
   if (smoothing > 0) {
@@ -109,15 +105,15 @@ Val cross_entropy(LayerCall& call) {
   return mean_of_counted(ops::apply(Fn::log, {where(labels.counted, mass, 1)}) - picked, labels);
 }
 
+// The prediction is logits, or the integers of a decoder.
 Val accuracy(LayerCall& call) {
-  const Val logits = ops::stop_gradient(call.real(0));
-  const Labels labels = labels_of(call, logits);
-  const Shape last{logits.ndim() - 1};
-  const Val best = ops::apply(Fn::equal, {logits, ops::max(logits, last, true)});
-  // The first of the largest classes has the largest negated number.
-  const Val negated = -ops::iota(call.builder, logits.extent(-1), logits.dtype());
-  const Val first = -ops::max(where(best, negated, -kInfinity), last);
-  return mean_of_counted(ops::apply(Fn::equal, {first, labels.values}), labels);
+  const Val given = call.real(0);
+  const bool decoded =
+      !is_float(call.operands[0].dtype()) && given.shape() == call.operands[1].shape();
+  const Labels labels =
+      decoded ? labels_of(call, given.shape(), Index{1} << 24, "classes") : labels_of(call, given);
+  const Val chosen = decoded ? given : first_largest(given);
+  return mean_of_counted(ops::apply(Fn::equal, {chosen, labels.values}), labels);
 }
 
 // Refuses such shapes as [n, 1] and [n], which would compare every prediction with every target.

@@ -5,6 +5,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 namespace {
@@ -52,9 +53,27 @@ Val concat(LayerCall& call) {
   return ops::concat(parts, dim_of(parts[0], call.attrs.integer("dim")));
 }
 
+// A negative `stop` counts from each sequence's own end.
+Val slice_sequences(LayerCall& call, Val x, const Ragged& ragged) {
+  const Index extent = x.extent(ragged.dim);
+  const Index start = call.attrs.integer("start");
+  if (start < 0) throw InputError("in a ragged dim, 'start' cannot count from the end");
+  const Index stop =
+      call.attrs.has("stop") ? call.attrs.integer("stop") : static_cast<Index>(kExtent.hi);
+  const Index end = stop < 0 ? extent + stop : std::min(extent, stop);
+  const Val part = ops::slice(x, ragged.dim, start, end);
+  const Index dropped = start - std::min<Index>(stop, 0);
+  return mark(part,
+              derive_lengths(call, ragged,
+                             {.plus = -dropped, .most = stop < 0 ? LengthRule::kAny : stop - start},
+                             end - start));
+}
+
 Val slice(LayerCall& call) {
   const Val x = call.movable();
   const int dim = dim_of(x, call.attrs.integer("dim"));
+  if (const std::optional<Ragged> ragged = heed_lengths_in(call, {dim}))
+    return slice_sequences(call, x, *ragged);
   const Index extent = x.extent(dim);
   const auto place = [&](Index at) {
     return std::clamp<Index>(at < 0 ? at + extent : at, 0, extent);

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "weft/nn/layer.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 namespace {
@@ -27,8 +28,8 @@ Val rms_norm(LayerCall& call) {
 }
 
 // The mean passes its gradient through `drift`, which is zero, and not through the centered values.
-// That spares the backward pass a sum over them. The variance loses nothing, since its slope in the
-// mean is zero.
+// That spares the backward pass a sum over them. The variance's slope in the mean is zero, and
+// subtracting the square of `drift` gives it its curvature.
 struct Statistics {
   Val centered;
   Val drift;     // is still to be subtracted from `centered`; null in evaluation
@@ -38,35 +39,42 @@ struct Statistics {
   Val step_variance;
 };
 
-Statistics batch_statistics(Val x) {
+Val without_padding(Val x, const std::optional<Ragged>& ragged) {
+  return ragged ? pad_with(x, *ragged, 0) : x;
+}
+
+Statistics batch_statistics(Val x, const std::optional<Ragged>& ragged) {
   Shape dims = ops::all_dims(x);
   dims.erase(dims.begin() + 1);
   const Shape channels{x.extent(1)};
   const Index elements = volume(x.shape()) / channels[0];
-  const auto count = static_cast<double>(elements);
-  const Val mean = ops::sum(x, dims, true) / count;
+  const Val count = ragged ? ops::at_least(count_within(x, *ragged, dims), 1)
+                           : ops::scalar(x, static_cast<double>(elements));
+  const Val mean = ops::sum(without_padding(x, ragged), dims, true) / count;
   const Val center = ops::stop_gradient(mean);
-  const Val centered = x - center;
+  const Val centered = without_padding(x - center, ragged);
   const Val variance = ops::sum(centered * centered, dims, true) / count;
   return {centered, mean - center, variance, ops::reshape(center, channels),
-          ops::reshape(variance, channels) * (count / std::max(count - 1, 1.0))};
+          ops::reshape(variance, channels) * (count / ops::at_least(count - 1, 1))};
 }
 
 // Each sample gets the statistics of the samples that are worked on together with it.
-Statistics shard_statistics(Val x, bool across_ranks) {
+Statistics shard_statistics(Val x, const std::optional<Ragged>& ragged, bool across_ranks) {
   Shape dims = ops::all_dims(x);
   dims.erase(dims.begin(), dims.begin() + 2);
   const auto per_sample = [&](Val y) { return dims.empty() ? y : ops::sum(y, dims, true); };
-  const Val sums = per_sample(x);
+  const Val sums = per_sample(without_padding(x, ragged));
   // Ones that derive from the sums are split as those are. A constant might stay whole, and would
   // then count the samples of other ranks.
   const Val fixed = ops::stop_gradient(sums);
   const Val ones = ops::apply(Fn::equal, {fixed, fixed});
   const Index positions = volume(x.shape()) / volume(sums.shape());
-  const Val count = ops::shard_sum(ones, across_ranks) * static_cast<double>(positions);
+  const Val count =
+      ragged ? ops::at_least(ops::shard_sum(ones * count_within(x, *ragged, dims), across_ranks), 1)
+             : ops::shard_sum(ones, across_ranks) * static_cast<double>(positions);
   const Val mean = ops::shard_sum(sums, across_ranks) / count;
   const Val center = ops::stop_gradient(mean);
-  const Val centered = x - center;
+  const Val centered = without_padding(x - center, ragged);
   const Val squares = ops::shard_sum(per_sample(centered * centered), across_ranks);
   const Val variance = squares / count;
   const Val unbiased = squares / ops::apply(Fn::maximum, {count - 1, ops::scalar(x, 1)});
@@ -78,9 +86,12 @@ Val batch_norm(LayerCall& call) {
   const Val x = call.real();
   expect_dims(x, 2, kMaxDims, "[batch, channels, ...]");
   const bool sync = call.attrs.flag("sync");
+  const std::optional<Ragged> ragged = heed_lengths_in(call, {2, 3, 4, 5, 6, 7});
   Statistics stats;
   if (call.mode.training) {
-    stats = sync && !call.mode.micro_batched ? batch_statistics(x) : shard_statistics(x, sync);
+    stats = sync && !call.mode.micro_batched ? batch_statistics(x, ragged)
+                                             : shard_statistics(x, ragged, sync);
+    stats.variance = stats.variance - stats.drift * stats.drift;
   }
   const Shape channels{x.extent(1)};
   const Val weight = call.weight(".weight", channels, kOnes);

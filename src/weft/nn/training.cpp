@@ -10,6 +10,7 @@
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/ir/op.hpp"
+#include "weft/nn/sparse_tables.hpp"
 #include "weft/ops/emit.hpp"
 
 namespace weft::nn {
@@ -39,7 +40,7 @@ class Updater {
     finite_ = finite_norm * ops::apply(Fn::finite, {loss});
     if (settings.clip_norm > 0) {
       const Val limit = ops::scalar(norm, settings.clip_norm);
-      gain_ = limit / ops::apply(Fn::maximum, {norm + 1e-6, limit});
+      gain_ = clip_ = limit / ops::apply(Fn::maximum, {norm + 1e-6, limit});
     }
     if (is_adam()) {
       gain_ = gain_ ? gain_ * (1 - settings.beta1) : ops::scalar(norm, 1 - settings.beta1);
@@ -78,6 +79,23 @@ class Updater {
     const Rates& rates = rates_.at({parameter.lr_scale, parameter.weight_decay});
     const Val change = direction * rates.step;
     assign(weight, (rates.shrink ? weight * rates.shrink : weight) - change);
+  }
+
+  // As PyTorch's optimisers do for a sparse gradient; Adam is its SparseAdam.
+  void update(const Trainable& parameter, const ops::SparseRows& gradient) {
+    builder_.context = context_of(builder_.graph(), parameter.value);
+    std::vector<Val> all{builder_.val(parameter.value)};
+    if (is_adam()) {
+      all.insert(all.end(), {state(parameter, ":exp_avg"), state(parameter, ":exp_avg_sq")});
+    } else if (settings_.kind == Kind::adagrad) {
+      all.push_back(state(parameter, ":sum", settings_.initial_accumulator));
+    }
+    const std::vector<Val> results = ops::update_rows(
+        gradient, finite_, clip_ ? clip_ : ops::scalar(finite_, 1),
+        rates_.at({parameter.lr_scale, parameter.weight_decay}).step, all,
+        {{"beta1", settings_.beta1}, {"beta2", settings_.beta2}, {"eps", settings_.eps}});
+    for (int i = 0; i < length(all); ++i)
+      builder_.graph().updates.push_back({all[i].id, results[i].id});
   }
 
   // Returns the new state. Going on from that, and not from `value`, spares a map a register.
@@ -128,6 +146,7 @@ class Updater {
   Builder& builder_;
   const OptimizerSettings& settings_;
   Val finite_;
+  Val clip_;  // null for 1
   Val gain_;  // of every gradient: the clip factor, and for Adam 1 - beta1; null for 1
   Val epsilon_;
   std::map<std::pair<double, double>, Rates> rates_;  // by lr_scale and weight_decay
@@ -169,6 +188,7 @@ std::vector<Trainable> trainable_parameters(const Graph& graph,
     if (!matched) refuse_pattern(entry, all);
   }
   std::erase_if(all, [&](const Trainable& parameter) { return frozen[parameter.value]; });
+  check_sparse_tables(graph, all, optimizer);
   return all;
 }
 
@@ -180,7 +200,16 @@ void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_
   std::vector<Trainable> parameters = trainable_parameters(graph, optimizer);
   std::vector<Val> sources(parameters.size());
   for (int i = 0; i < length(sources); ++i) sources[i] = builder.val(parameters[i].value);
+  std::vector<SparseLookup> lookups = graph.lookups;
+  std::erase_if(lookups, [&](const SparseLookup& lookup) {
+    return std::ranges::count(parameters, lookup.table, &Trainable::value) == 0;
+  });
+  for (const SparseLookup& lookup : lookups) sources.push_back(builder.val(lookup.result));
   std::vector<Val> grads = gradients(loss, sources, gradient_scale);
+  // The sweep has made a dense gradient for each table too, which nothing reads unless it is
+  // fetched.
+  const std::vector<Val> of_lookups(grads.begin() + length(parameters), grads.end());
+  grads.resize(parameters.size());
   for (int i = 0; i < length(grads); ++i) {
     if (!grads[i]) parameters[i].value = kNone;
   }
@@ -188,9 +217,14 @@ void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_
   std::erase_if(grads, [](Val grad) { return !grad; });
 
   Val squares;
+  std::map<int, ops::SparseRows> sparse;
   for (int i = 0; i < length(grads); ++i) {
     builder.name(grads[i], parameters[i].name + ":grad");
     builder.context = context_of(graph, parameters[i].value);
+    if (is_sparse(graph.producer(parameters[i].value))) {
+      sparse[i] = sparse_gradient(parameters[i].value, lookups, of_lookups);
+      grads[i] = sparse[i].values;
+    }
     Val square = grads[i] * grads[i];
     if (square.ndim() > 0) square = ops::sum(square, ops::all_dims(square));
     squares = squares ? squares + square : square;
@@ -205,7 +239,13 @@ void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_
     builder.context = {Role::update, node.layer, node.origin};
     updater.assign(builder.val(update.state), builder.val(update.value));
   }
-  for (int i = 0; i < length(grads); ++i) updater.update(parameters[i], grads[i]);
+  for (int i = 0; i < length(grads); ++i) {
+    if (sparse.contains(i)) {
+      updater.update(parameters[i], sparse[i]);
+    } else {
+      updater.update(parameters[i], grads[i]);
+    }
+  }
   builder.context = before;
 }
 

@@ -3,14 +3,34 @@
 
 #include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
+#include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
 namespace {
 
-Val field_operand(const LayerCall& call) {
+std::optional<Ragged> ragged_field(LayerCall& call) { return heed_lengths_in(call, {2, 3, 4}); }
+
+// Past the end of a sequence, windows see what they would see past the end of the field.
+Val field_operand(LayerCall& call, double padding = 0) {
   const Val x = call.real();
   expect_dims(x, 3, 5, "[batch, channels] and 1 to 3 more dims");
-  return x;
+  const std::optional<Ragged> ragged = ragged_field(call);
+  return ragged ? pad_with(x, *ragged, padding) : x;
+}
+
+// Gives each sample of y the length that it would have on its own. If `transposed`, y is the field.
+Val with_lengths(LayerCall& call, Val y, const ops::Windows& windows, bool transposed = false) {
+  const std::optional<Ragged> ragged = ragged_field(call);
+  if (!ragged) return y;
+  const int d = ragged->dim - 2;
+  const Index stride = windows.stride[d];
+  const Index reach = windows.dilation[d] * (windows.kernel[d] - 1) + 1 - 2 * windows.padding[d];
+  const Index extent = y.extent(ragged->dim);
+  const LengthRule rule =
+      transposed ? LengthRule{.times = stride,
+                              .plus = extent - call.operands[0].extent(ragged->dim) * stride}
+                 : LengthRule{.plus = stride - reach, .over = stride};
+  return mark(y, derive_lengths(call, *ragged, rule, extent));
 }
 
 // An attribute with an entry for each spatial dim, where a single number stands for all.
@@ -58,7 +78,8 @@ Val conv(LayerCall& call) {
   const Shape shape =
       weight_shape(call, call.attrs.integer("channels"), x.extent(1), windows.kernel);
   const ops::Init initial = fan_in_uniform(shape);
-  return add_bias(call, ops::conv(x, call.weight(".weight", shape, initial), windows), initial);
+  const Val y = ops::conv(x, call.weight(".weight", shape, initial), windows);
+  return add_bias(call, with_lengths(call, y, windows), initial);
 }
 
 // The shape of a field that has one window for each element of y, and `extra` elements to spare.
@@ -99,7 +120,7 @@ Val conv_transpose(LayerCall& call) {
   const ops::Init initial = fan_in_uniform(shape);
   const Val y = ops::conv_transpose(x, call.weight(".weight", shape, initial), windows,
                                     field_shape(x, channels, windows, extra));
-  return add_bias(call, y, initial);
+  return add_bias(call, with_lengths(call, y, windows, true), initial);
 }
 
 ops::Windows pool_windows(const LayerCall& call) {
@@ -114,14 +135,17 @@ ops::Windows pool_windows(const LayerCall& call) {
 }
 
 Val max_pool(LayerCall& call) {
-  const Val x = field_operand(call);
-  return ops::max_pool(x, pool_windows(call));
+  const Val x = field_operand(call, -kInfinity);
+  const ops::Windows windows = pool_windows(call);
+  const Val y = with_lengths(call, ops::max_pool(x, windows), windows);
+  return ragged_field(call) ? pad_with(y, *ragged_of(y), 0) : y;
 }
 
 Val avg_pool(LayerCall& call) {
   const Val x = field_operand(call);
   const ops::Windows windows = pool_windows(call);
-  return ops::sum_pool(x, windows) / static_cast<double>(volume(windows.kernel));
+  return with_lengths(call, ops::sum_pool(x, windows), windows) /
+         static_cast<double>(volume(windows.kernel));
 }
 
 Val upsample(LayerCall& call) {
@@ -129,7 +153,8 @@ Val upsample(LayerCall& call) {
   const Shape scale = per_dim(call, "scale");
   const Shape zeros(scale.size(), 0);
   const ops::Windows windows{scale, scale, zeros, Shape(scale.size(), 1)};
-  return ops::sum_pool_transpose(x, windows, field_shape(x, x.extent(1), windows, zeros));
+  const Val y = ops::sum_pool_transpose(x, windows, field_shape(x, x.extent(1), windows, zeros));
+  return with_lengths(call, y, windows, true);
 }
 
 }  // namespace

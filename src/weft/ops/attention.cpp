@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 
+#include <cmath>
+#include <limits>
+
 #include "weft/ops/define.hpp"
 
 namespace weft::ops {
@@ -27,13 +30,15 @@ Rule attention_rule(const Signature& op) {
   const std::vector<DimRule> q{batch, {}, group, head, {}};
   const std::vector<DimRule> kv{batch, {}, group, {}};
   const std::vector<DimRule> lse{batch, group, head, {}};
-  if (length(op.inputs) == 3) {
+  rule.placed_rows = op.attrs.number("p") > 0;
+  if (length(op.outputs) == 2) {
     rule.inputs = {q, kv, kv};
     rule.outputs = {q, lse};
   } else {
     rule.inputs = {q, kv, kv, q, q, lse};
     rule.outputs = {q, kv, kv};
   }
+  if (op.inputs.size() > rule.inputs.size()) rule.inputs.push_back({batch});
   return rule;
 }
 
@@ -44,10 +49,47 @@ double forward_flops(const Signature& op) {
          static_cast<double>(q[1]);
 }
 
+// The weights before dropout, from q as [batch, groups, heads, time, d] and k without the heads.
+Val weights_of(Val q, Val k, const Derivative& d) {
+  const Index time = k.extent(2);
+  Val scores = matmul(q, k, {.batch_dims = 2, .transpose_b = true});
+  const Val keys = iota(*q.builder, time, q.dtype());
+  const auto keep_below = [&](Val limit) {
+    scores =
+        where(apply(Fn::less, {keys, limit}), scores, -std::numeric_limits<double>::infinity());
+  };
+  if (d.attrs.flag("causal")) keep_below(reshape(keys, {time, 1}) + 1);
+  if (length(d.inputs) > 3)
+    keep_below(reshape(at_least(d.inputs[3], 1), {q.extent(0), 1, 1, 1, 1}));
+  return softmax(scores, 4);
+}
+
+// Unlike the fused op, this stores the weights, so its memory grows with the square of the time.
+void derive_in_primitives(Derivative& d) {
+  const double scale = 1 / std::sqrt(static_cast<double>(d.inputs[0].extent(-1)));
+  const Val q = transpose(d.inputs[0], {0, 2, 3, 1, 4}) * scale;
+  const Val dy = transpose(d.grad, {0, 2, 3, 1, 4});
+  const Val k = transpose(d.inputs[1], {0, 2, 1, 3});
+  const Val v = transpose(d.inputs[2], {0, 2, 1, 3});
+  const double p = d.attrs.number("p");
+  const auto dropped = [&](Val x) { return p > 0 ? dropout(x, p, d.attrs.text("name")) : x; };
+  const auto for_keys = [](Val by_query, Val rows) {
+    return transpose(matmul(by_query, rows, {2, 2, true, false}), {0, 2, 1, 3});
+  };
+  const Val weights = weights_of(q, k, d);
+  const Val dweights = dropped(matmul(dy, v, {.batch_dims = 2, .transpose_b = true}));
+  const Val dscores = weights * (dweights - sum(weights * dweights, {4}, true));
+  d.results[0] = transpose(matmul(dscores, k, {.batch_dims = 2}), {0, 3, 1, 2, 4}) * scale;
+  d.results[1] = for_keys(dscores, q);
+  d.results[2] = for_keys(dropped(weights), dy);
+}
+
 void derive_attention(Derivative& d) {
-  d.results = d.grad.builder->emit_all(
-      "attention_grad", {d.inputs[0], d.inputs[1], d.inputs[2], d.grad, d.outputs[0], d.outputs[1]},
-      d.attrs);
+  if (d.again) return derive_in_primitives(d);
+  std::vector<Val> operands = d.inputs;
+  operands.insert(operands.begin() + 3, {d.grad, d.outputs[0], d.outputs[1]});
+  std::ranges::copy(d.grad.builder->emit_all("attention_grad", operands, d.attrs),
+                    d.results.begin());
 }
 
 std::vector<Type> infer_rope(const Signature& op) {
@@ -97,8 +139,11 @@ Val rope(Val x, double base) {
   return x.builder->emit("rope", {x}, {{"base", base}, {"inverse", false}});
 }
 
-Val attention(Val q, Val k, Val v, bool causal, double dropout, const std::string& name) {
-  return q.builder->emit("attention", {q, k, v},
+Val attention(Val q, Val k, Val v, bool causal, double dropout, const std::string& name,
+              Val lengths) {
+  std::vector<Val> operands{q, k, v};
+  if (lengths) operands.push_back(lengths);
+  return q.builder->emit("attention", operands,
                          {{"causal", causal}, {"p", dropout}, {"name", name}});
 }
 

@@ -33,6 +33,26 @@ Rule rule_keeping(const Signature& op, int whole_dim) {
   return rule;
 }
 
+Rule rule_by_sample(const Signature& op, const std::vector<int>& shared) {
+  Rule rule;
+  const DimRule batch = rule.add_factor(op.inputs[0].shape[0]);
+  rule.refuge = batch.factor;
+  for (int i = 0; i < length(op.inputs); ++i) {
+    std::vector<DimRule>& dims = rule.inputs.emplace_back(op.inputs[i].shape.size());
+    if (!contains(shared, i)) dims[0] = batch;
+  }
+  for (const Type& type : op.outputs) rule.outputs.emplace_back(type.shape.size())[0] = batch;
+  return rule;
+}
+
+void expect_shapes(const Signature& op, const std::vector<Shape>& shapes) {
+  for (int i = 0; i < length(op.inputs); ++i) {
+    if (op.inputs[i].shape == shapes.at(i)) continue;
+    throw InputError(fmt::format("an operand has shape {}, where {} is needed",
+                                 to_string(op.inputs[i].shape), to_string(shapes[i])));
+  }
+}
+
 void expect_floats(const Signature& op, int first) {
   for (int i = first; i < length(op.inputs); ++i) {
     if (!is_float(op.inputs[i].dtype)) {
@@ -47,8 +67,16 @@ void expect_floats(const Signature& op, int first) {
 
 void not_differentiable(Derivative& derivative) {
   const Val result = derivative.outputs[0];
-  throw InputError(fmt::format("op '{}' has no derivative",
-                               result.builder->graph().producer(result.id).op->name));
+  const Graph& graph = result.builder->graph();
+  throw no_derivative(graph, graph.producer(result.id));
+}
+
+InputError no_derivative(const Graph& graph, const Node& node) {
+  const std::string problem = fmt::format("op '{}' has no derivative", node.op->name);
+  if (node.layer == kNone) return InputError(problem);
+  const Layer& layer = graph.layers[node.layer];
+  return {layer.where, fmt::format("layer '{}' ({}) cannot be differentiated again: {}", layer.name,
+                                   layer.op, problem)};
 }
 
 void lower_to_map(Call& call, Fn fn, double value) {

@@ -28,6 +28,16 @@ std::vector<Type> infer_broadcast(const Signature& op) {
   return {result};
 }
 
+// The second derivative of a sigmoid(u), where u is a cubic in a.
+Val gelu_tanh_curvature(Val a) {
+  constexpr double kLinear = 2 * 0.7978845608028654;
+  constexpr double kCubic = kLinear * 0.044715;
+  const Val square = a * a;
+  const Val gate = apply(Fn::sigmoid, {a * (square * kCubic + kLinear)});
+  const Val rise = square * (3 * kCubic) + kLinear;
+  return gate * (1 - gate) * (rise * 2 + square * (6 * kCubic) + a * (1 - gate * 2) * rise * rise);
+}
+
 // The gradient of operand i before broadcasting is undone; null where it is zero.
 Val slope(Fn fn, int i, const Derivative& d) {
   const Val g = d.grad;
@@ -77,8 +87,12 @@ Val slope(Fn fn, int i, const Derivative& d) {
       return g * apply(Fn::gelu_slope, {a});
     case Fn::gelu_tanh:
       return g * apply(Fn::gelu_tanh_slope, {a});
+    case Fn::gelu_slope:
+      return g * (apply(Fn::exp, {a * a * -0.5}) * (2 - a * a) * 0.3989422804014327);
+    case Fn::gelu_tanh_slope:
+      return g * gelu_tanh_curvature(a);
     default:
-      throw InputError(fmt::format("op '{}' has no derivative", to_string(fn)));
+      return {};
   }
 }
 
@@ -159,9 +173,25 @@ OpDef dropout_op() {
             expect_floats(op);
             return like_first(op);
           },
-      .rule = broadcast_rule,
+      .rule =
+          [](const Signature& op) {
+            Rule rule = broadcast_rule(op);
+            rule.placed_rows = true;
+            return rule;
+          },
       .derivative =
           [](Derivative& d) { d.results[0] = d.grad.builder->emit("dropout", {d.grad}, d.attrs); }};
+}
+
+OpDef condition_op() {
+  OpDef op = identity_op("condition", nullptr, Linearity::none);
+  op.rule = [](const Signature& node) {
+    Rule rule = broadcast_rule(node);
+    rule.combiner = Combiner::max;
+    rule.agreed = true;
+    return rule;
+  };
+  return op;
 }
 
 }  // namespace
@@ -173,6 +203,7 @@ void add_elementwise(OpTable& table) {
   table.add(cast_op());
   table.add(reorder_op());
   table.add(dropout_op());
+  table.add(condition_op());
   table.add(identity_op("identity", pass_on, Linearity::moves));
   table.add(identity_op("stop_gradient", nullptr, Linearity::moves));
   table.add(identity_op("reshard", pass_on, Linearity::none));
@@ -198,6 +229,21 @@ Val reshard(Val x, Pin pin) {
   graph.nodes.back().pin = length(graph.pins);
   graph.pins.push_back(std::move(pin));
   return result;
+}
+
+Val where(Val condition, Val yes, double no) {
+  return apply(Fn::where, {condition, yes, scalar(yes, no)});
+}
+
+Val at_least(Val x, double bound) { return apply(Fn::maximum, {x, scalar(x, bound)}); }
+
+Val softmax(Val x, int dim) {
+  const Val powers = apply(Fn::exp, {x - max(stop_gradient(x), {dim}, true)});
+  return powers / sum(powers, {dim}, true);
+}
+
+Val condition(Val holds, double share) {
+  return holds.builder->emit("condition", {holds}, {{"share", share}});
 }
 
 Val dropout(Val x, double p, const std::string& name) {

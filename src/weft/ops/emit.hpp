@@ -63,10 +63,17 @@ Val iota(Builder& builder, Index count, DType dtype);
 Val apply(Fn fn, const std::vector<Val>& operands);
 // A constant with no dims and the dtype of `like`.
 Val scalar(Val like, double value);
-Val cast(Val x, DType dtype);  // to a float dtype; returns x if it has it
+Val where(Val condition, Val yes, double no);
+Val at_least(Val x, double bound);
+Val softmax(Val x, int dim);
+Val cast(Val x, DType dtype);  // returns x if it has it; an integer must be exact
 Val stop_gradient(Val x);
 // The identity, in a layout that the user chose.
 Val reshard(Val x, Pin pin);
+
+// Opens a region (ir/regions.hpp). `holds` is 1 or 0, and the result is 1 where any rank that
+// computes it finds 1. The cost model expects the region to do `share` of its work.
+Val condition(Val holds, double share);
 
 // Kernel "dropout" {p, name}: x / (1 - p) where kept, else 0, in either memory order. The mask is
 // a function of the seed, the step, the name and the global row-major index. 0 < p <= 1.
@@ -157,6 +164,9 @@ Val rope(Val x, double base);
 // the weights, by the seed, step, name and global (batch, group, head, row, column).
 // Kernel "attention_grad", same attributes, (q, k, v, dy, y, lse) -> (dq, dk, dv).
 // q, k, v and dy may all be bf16, while the rest is f32.
-Val attention(Val q, Val k, Val v, bool causal, double dropout, const std::string& name);
+// Both may take `lengths` [batch] as one more input, which hides all but the first of a sample's
+// keys from its length on.
+Val attention(Val q, Val k, Val v, bool causal, double dropout, const std::string& name,
+              Val lengths = {});
 
 }  // namespace weft::ops

@@ -21,7 +21,24 @@ std::vector<Type> infer(const Signature& op) {
 
 Rule rule(const Signature& op) { return rule_keeping(op, -1); }
 
+// No gradient flows through the statistics that the op saves, so they are worked out anew.
+void derive_in_primitives(Derivative& d) {
+  const Val x = d.inputs[0];
+  const Val weight = d.inputs[1];
+  const auto average = [&](Val y) { return mean(y, {x.ndim() - 1}, true); };
+  const auto centered = [&](Val y) { return d.attrs.flag("center") ? y - average(y) : y; };
+  const Val offsets = centered(x);
+  const Val deviation = apply(Fn::sqrt, {average(offsets * offsets) + d.attrs.number("eps")});
+  const Val normal = offsets / deviation;
+  const Val scaled = d.grad * weight;
+  if (d.wanted[0])
+    d.results[0] = (centered(scaled) - normal * average(scaled * normal)) / deviation;
+  if (d.wanted[1]) d.results[1] = sum_to(d.grad * normal, weight.shape());
+  if (length(d.inputs) > 2 && d.wanted[2]) d.results[2] = sum_to(d.grad, weight.shape());
+}
+
 void derive(Derivative& d) {
+  if (d.again) return derive_in_primitives(d);
   const Val x = d.inputs[0];
   const Val weight = d.inputs[1];
   const Val mean = d.outputs[1];

@@ -17,6 +17,10 @@ OpTable builtin_table() {
   add_pooling(table);
   add_norm(table);
   add_attention(table);
+  add_recurrent(table);
+  add_ctc(table);
+  add_crf(table);
+  add_sparse(table);
   return table;
 }
 

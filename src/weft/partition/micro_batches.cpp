@@ -119,6 +119,7 @@ class Splitter {
       if (mixed_by == kNone) mixed_by = known.mixed_by;
       if (mixed_by == kNone && factor < 0 && known.dim >= 0 && known.learned) mixed_by = node.layer;
     }
+    if (mixed_by == kNone && node.region != kNone) mixed_by = values_[node.region].mixed_by;
     if (factor >= 0 && mixed_by != kNone && !graph_.updates.empty()) refuse(mixed_by, node);
     for (const ValueId result : node.outputs) {
       values_[result].learned = learned;
@@ -131,6 +132,10 @@ class Splitter {
     for (int i = 0; i < length(node.inputs); ++i) {
       const ValueId joined = whole(node.inputs[i]);
       graph_.nodes[n].inputs[i] = joined;
+    }
+    if (node.rows != kNone) {
+      const ValueId joined = whole(node.rows);
+      graph_.nodes[n].rows = joined;
     }
     graph_.nodes[n].origin = origin_for(node, 0);
     if (node.op->linearity == Linearity::jointly)
@@ -192,10 +197,16 @@ class Splitter {
     for (int i = 0; i < length(node.inputs); ++i) {
       operands.push_back(pieces(node.inputs[i], dim_of(rule.inputs[i], factor)));
     }
+    // Without its rows a node does more work, and is still right.
+    const bool has_rows =
+        node.rows != kNone && node.row_factor == factor && node.rows < length(values_);
+    const std::vector<ValueId> rows =
+        has_rows ? pieces(node.rows, 0) : std::vector<ValueId>(count_, kNone);
     std::vector<NodeId> copies;
     for (int micro = 0; micro < count_; ++micro) {
       Node copy = node;
       copy.micro_batch = micro;
+      copy.rows = rows[micro];
       copy.origin = origin_for(node, micro);
       copies.push_back(length(graph_.nodes));
       for (int i = 0; i < length(operands); ++i) copy.inputs[i] = operands[i][micro];

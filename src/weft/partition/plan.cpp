@@ -67,9 +67,25 @@ class Distributor {
     return {cause.role, cause.node == kNone ? kNone : graph_.nodes[cause.node].micro_batch};
   }
 
+  // All ranks get a region's condition, since any of them may take part in one of its moves.
+  int guard_of(NodeId n) {
+    const Node& node = graph_.nodes[n];
+    if (node.region == kNone) return kNone;
+    if (const auto found = guards_.find(node.region); found != guards_.end()) return found->second;
+    const int condition = obtain(node.region, Layout::whole(Topology::kWorld, {}), {n, node.role});
+    writer_.write({.kind = Step::Kind::decide,
+                   .node = n,
+                   .role = node.role,
+                   .inputs = {condition},
+                   .guard = guard_of(graph_.values[node.region].producer)});
+    return guards_[node.region] = condition;
+  }
+
   void compute(NodeId n) {
     const Node& node = graph_.nodes[n];
-    Step step{.node = n, .role = node.role};
+    Step step{.node = n, .role = node.role, .guard = guard_of(n)};
+    if (node.rows != kNone)
+      step.rows = obtain(node.rows, plan_.sharding.rows.at(n), {n, node.role});
     for (int i = 0; i < length(node.inputs); ++i) {
       step.inputs.push_back(obtain(node.inputs[i], plan_.sharding.reads[n][i], {n, node.role}));
     }
@@ -100,7 +116,9 @@ class Distributor {
     }
   }
 
-  int obtain(ValueId value, const Layout& wanted, const Cause& cause) {
+  // A value that is skipped is zero, and so are its copies, whoever asked for them.
+  int obtain(ValueId value, const Layout& wanted, Cause cause) {
+    cause.guard = guard_of(graph_.values[value].producer);
     std::vector<Copy>& copies = copies_[value];
     const Pass pass = pass_of(cause);
     std::erase_if(copies, [&](const Copy& copy) { return copy.only_in && *copy.only_in != pass; });
@@ -151,6 +169,7 @@ class Distributor {
   const Graph& graph_;
   StepWriter writer_;
   std::vector<bool> live_;
+  std::map<ValueId, int> guards_;  // by region
   std::vector<std::vector<NodeId>> readers_;
   std::vector<std::vector<Copy>> copies_;  // by value; the first is the one produced
 };

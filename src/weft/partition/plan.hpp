@@ -18,8 +18,9 @@ struct Placed {
 struct Step {
   enum class Kind : std::uint8_t {
     compute,
-    move,  // one that communicates only starts here
-    wait,  // for the move whose first output is `inputs[0]`
+    move,    // one that communicates only starts here
+    wait,    // for the move whose first output is `inputs[0]`
+    decide,  // whether a region runs, by the condition `inputs[0]`, which every rank has
   };
 
   Kind kind = Kind::compute;
@@ -29,6 +30,8 @@ struct Step {
   std::vector<int> inputs;  // in Plan::placed; a bucket has several, and `move` is the first one's
   std::vector<int> outputs;
   bool gradient = false;  // reduces parameter gradients
+  int guard = kNone;      // in Plan::placed, the condition without which all ranks skip this step
+  int rows = kNone;       // in Plan::placed, the node's
 };
 
 // The program of the whole job, with every reshard explicit. Each rank runs its part of the steps

@@ -108,8 +108,13 @@ std::string to_string(const Program& program) {
   }
   for (const Instruction& instruction : program.main) {
     const bool wait = instruction.kind == Instruction::Kind::wait;
-    text += fmt::format("  {:<8} {}\n", wait ? "" : to_string(instruction.role),
+    text += fmt::format("  {:<8} {}", wait ? "" : to_string(instruction.role),
                         describe(program, instruction));
+    if (instruction.when.guard != kNone)
+      text += " if " + program.tensors[instruction.when.guard].name;
+    if (instruction.when.rows != kNone)
+      text += " on " + program.tensors[instruction.when.rows].name;
+    text += '\n';
   }
   for (const auto& [state, value] : program.updates) {
     text += fmt::format("  store    {} <- {}\n", program.tensors[state].name,

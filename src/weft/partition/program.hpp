@@ -15,10 +15,22 @@ struct Tensor {
   TensorSpec spec;
   std::string name;
   bool read_once = false;  // in the plan of the whole job, so all ranks agree on it
+  bool packed = false;     // it holds only the rows that a decision selects, from its start on
 };
 
 // Which switch of `passes` decides whether an instruction is fused.
 enum class Chain : std::uint8_t { model, batch_norm, update };
+
+// What a step finds out as it runs. A call of "decide" reads a number, and is known by the tensor
+// that it reads. If it is skipped itself, the number is 0.
+struct When {
+  int guard = kNone;  // the instruction is skipped if this decision is 0
+  int rows = kNone;   // this decision counts the rows of its packed tensors
+  double share = 1;   // of its work that the cost model expects
+
+  bool always() const { return guard == kNone && rows == kNone; }
+  bool operator==(const When&) const = default;
+};
 
 struct Instruction {
   enum class Kind : std::uint8_t {
@@ -37,6 +49,11 @@ struct Instruction {
   Chain chain = Chain::model;
   int bf16_operands = 0;
   bool replicated = false;  // other ranks compute the same, and must get the same bits
+  When when;
+  // Until rows are packed: the tensor with 1 for each row that is needed, and which of the inputs
+  // and then the outputs have such rows.
+  int selection = kNone;
+  std::vector<bool> has_rows;
 
   bool is(std::string_view kernel) const { return kind == Kind::call && call.kernel == kernel; }
 };

@@ -20,6 +20,7 @@ class Projector {
     for (const Step& step : plan.steps) {
       if (step.kind == Step::Kind::wait) continue;
       for (const int input : step.inputs) ++reads_[input];
+      if (step.rows != kNone) ++reads_[step.rows];
     }
     for (const int output : plan.outputs) ++reads_[output];
     for (const auto& update : plan.updates) ++reads_[update.second];
@@ -31,6 +32,10 @@ class Projector {
       const std::size_t first = program_.main.size();
       if (step.kind == Step::Kind::compute && !only_moves) compute(step);
       if (step.kind == Step::Kind::move) move(step, s);
+      if (step.kind == Step::Kind::decide && !only_moves) {
+        program_.refresh(program_.main.emplace_back(
+            Instruction{.inputs = tensors(step.inputs), .call = {"decide"}}));
+      }
       if (step.kind == Step::Kind::wait) {
         append(std::move(after_wait_[step.inputs[0]]));
         continue;
@@ -91,11 +96,20 @@ class Projector {
     for (Instruction& instruction : instructions) program_.main.push_back(std::move(instruction));
   }
 
-  void mark(Instruction& instruction, const Step& step) const {
+  double share_under(int guard) const {
+    const Node& condition = graph_.producer(plan_.placed[guard].value);
+    return condition.share * condition.attrs.number("share");
+  }
+
+  void mark(Instruction& instruction, const Step& step) {
     instruction.role = step.role;
+    if (step.guard != kNone) {
+      instruction.when = {.guard = tensor(step.guard), .share = share_under(step.guard)};
+    }
     if (step.node == kNone) return;
     const Node& node = graph_.nodes[step.node];
     instruction.micro_batch = node.micro_batch;
+    if (instruction.selection != kNone) instruction.when.share = node.share;
     if (step.role == Role::update) {
       instruction.chain = Chain::update;
     } else if (node.layer != kNone && graph_.layers[node.layer].op == "batch_norm") {
@@ -146,6 +160,12 @@ class Projector {
     if (instruction.call.kernel.empty()) return;
     if (instruction.call.kernel == node.op->name)
       instruction.bf16_operands = node.op->bf16_operands;
+    if (step.rows != kNone && !instruction.is("zero") && !is_empty(tensor(step.rows))) {
+      instruction.selection = tensor(step.rows);
+      const Rule rule = rule_of(graph_, node);
+      for (int slot = 0; slot < length(node.inputs) + length(node.outputs); ++slot)
+        instruction.has_rows.push_back(dim_of(rule.slot(slot), node.row_factor) == 0);
+    }
     const std::vector<int> copies = plan_.placed[result].layout.replicated_axes(mesh_of(result));
     instruction.replicated = mesh_of(result).shard_count(copies) > 1;
     (is_state(node) ? program_.startup : program_.main).push_back(std::move(instruction));

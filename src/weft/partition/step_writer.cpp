@@ -14,6 +14,7 @@ int StepWriter::declare(ValueId value, Layout layout) {
 
 void StepWriter::write(Step step) {
   for (const int input : step.inputs) await(input);
+  if (step.rows != kNone) await(step.rows);
   const bool starts = step.kind == Step::Kind::move && step.move.communicates();
   const bool scatters = step.gradient && step.move.kind == Move::Kind::reduce_scatter;
   const bool blocks = step.gradient && !settings_.overlap;
@@ -44,7 +45,9 @@ int StepWriter::move(int source, Move move, const Cause& cause) {
             .inputs = {source},
             .outputs = {result},
             .gradient = cause.gradient && reduces};
-  if (!add_to_bucket(step)) write(std::move(step));
+  if (add_to_bucket(step)) return result;
+  step.guard = cause.guard;
+  write(std::move(step));
   return result;
 }
 

@@ -14,6 +14,7 @@ struct Cause {
   NodeId node = kNone;
   Role role = Role::forward;
   bool gradient = false;
+  int guard = kNone;  // as in Step
 };
 
 // Appends steps to a plan and decides when communication starts and ends: it waits for a move only

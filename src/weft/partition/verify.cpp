@@ -195,11 +195,24 @@ void verify_program(const Program& program) {
           "rank {} reads {} before it is complete", program.rank, program.tensors[t].name);
   };
   std::map<int, std::vector<int>> arriving;
+  std::set<int> decided;
   for (const Instruction& instruction : program.main) {
     if (instruction.kind == Instruction::Kind::wait) {
       for (const int t : arriving[instruction.collective.sequence]) status[t] = Status::complete;
     }
     std::ranges::for_each(instruction.inputs, read);
+    for (const int decision : {instruction.when.guard, instruction.when.rows}) {
+      check(decision == kNone || decided.contains(decision),
+            "rank {} acts on a decision that it has not taken", program.rank);
+    }
+    if (instruction.is("decide")) decided.insert(instruction.inputs[0]);
+    for (const auto* side : {&instruction.inputs, &instruction.outputs}) {
+      for (const int t : *side) {
+        check(!program.tensors[t].packed || instruction.when.rows != kNone ||
+                  instruction.is("take_rows") || instruction.is("select_rows"),
+              "rank {} takes the packed rows of {} for all", program.rank, program.tensors[t].name);
+      }
+    }
     const bool starts = instruction.kind == Instruction::Kind::start;
     if (starts) arriving[instruction.collective.sequence] = instruction.outputs;
     for (const int t : instruction.outputs) {

@@ -110,7 +110,8 @@ class Folder {
 
   bool suits(const Instruction& product, const Instruction& map) const {
     const Index columns = columns_of(product);
-    if (columns == 0) return false;
+    // With one row left, a kernel could not tell the whole matrix from a row of it.
+    if (columns == 0 || product.when != map.when || product.when.rows != kNone) return false;
     const TensorSpec& result = spec(product.outputs[0]);
     const MapProgram& program = map.call.map;
     const auto fits = [&](int t) {

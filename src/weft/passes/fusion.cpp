@@ -104,7 +104,7 @@ class Fuser {
 
   void drop_unread() {
     for (int i = length(main_) - 1; i >= 0; --i) {
-      if (main_[i].kind == Instruction::Kind::call &&
+      if (main_[i].kind == Instruction::Kind::call && !main_[i].is("decide") &&
           std::ranges::none_of(main_[i].outputs, [&](int t) { return is_needed(t); })) {
         remove(i);
       }
@@ -119,8 +119,8 @@ class Fuser {
     const int result = main_[i].outputs[0];
     const int p = writer_[product];
     if (p == kNone || !main_[p].is("matmul") || main_[p].inputs.size() != 2 ||
-        !program_.tensors[product].read_once || spec(result).channels_last ||
-        spec(result).shape != spec(product).shape) {
+        main_[p].when != main_[i].when || !program_.tensors[product].read_once ||
+        spec(result).channels_last || spec(result).shape != spec(product).shape) {
       return;
     }
     const Attrs& form = main_[p].call.attrs;

@@ -26,7 +26,8 @@ Instruction compose(const Instruction& first, const Instruction& second,
                      .role = second.role,
                      .micro_batch = second.micro_batch,
                      .chain = second.chain,
-                     .replicated = second.replicated};
+                     .replicated = second.replicated,
+                     .when = second.when};
   std::map<int, int> register_of;  // by tensor
   for (const Instruction* part : {&first, &second}) {
     for (const int t : part->inputs) {
@@ -71,7 +72,8 @@ Instruction restrict_to(const Instruction& map, const std::function<bool(int ten
                    .role = map.role,
                    .micro_batch = map.micro_batch,
                    .chain = map.chain,
-                   .replicated = map.replicated};
+                   .replicated = map.replicated,
+                   .when = map.when};
   std::vector<int> renumbered(live.size(), kNone);
   for (int r = 0; r < length(live); ++r) {
     if (!live[r]) continue;
@@ -107,7 +109,7 @@ bool is_replicated_sum(const Instruction& map) {
 
 bool may_fuse(const Instruction& a, const Instruction& b, const PassSwitches& switches) {
   if (!a.is("map") || !b.is("map") || a.call.map.shape != b.call.map.shape ||
-      a.micro_batch != b.micro_batch) {
+      a.micro_batch != b.micro_batch || a.when != b.when) {
     return false;
   }
   if (a.chain == Chain::update) return switches.fuse_update;

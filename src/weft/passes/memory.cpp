@@ -5,6 +5,7 @@
 #include "weft/ir/order.hpp"
 #include "weft/ops/epilogue.hpp"
 #include "weft/ops/lower.hpp"
+#include "weft/ops/sparse.hpp"
 
 namespace weft {
 namespace {
@@ -47,7 +48,10 @@ class Planner {
     MemoryPlan plan;
     for (const auto& [state, value] : program_.updates) {
       if (spec(state).bytes() == 0) continue;
-      if (in_place && may_replace(state, value)) {
+      // A copy of a sparse table would cost more than all the rest of a step.
+      const int made_at = block(value).first;
+      const bool sparse = made_at >= 0 && program_.main[made_at].is("update_rows");
+      if ((in_place || sparse) && may_replace(state, value)) {
         merge(value, state);
       } else {
         plan.late_updates.emplace_back(state, value);
@@ -85,6 +89,8 @@ class Planner {
              root(instruction.inputs[0]) == root(operand) && only_awaited_after(i, operand);
     }
     const auto o = std::ranges::find(instruction.outputs, result) - instruction.outputs.begin();
+    if (instruction.is("update_rows"))
+      return instruction.inputs[ops::kUpdatedTable + o] == operand && block(operand).last == i;
     const bool epilogue = instruction.is("matmul") && has_epilogue(instruction.call);
     if (!(instruction.is("map") || epilogue) || instruction.call.map.outputs[o].reduced ||
         block(operand).last != i) {

@@ -2,6 +2,7 @@
 
 #include "weft/passes/epilogues.hpp"
 #include "weft/passes/fusion.hpp"
+#include "weft/passes/packing.hpp"
 #include "weft/passes/precision.hpp"
 #include "weft/passes/thin_gradients.hpp"
 
@@ -19,6 +20,7 @@ constexpr bool kFusedProducts = true;
 
 void optimize(Program& program, DType precision, const PassSwitches& switches) {
   const bool into_products = kFusedProducts && switches.fuse_bias_activation;
+  pack_rows(program);
   if (precision == DType::bf16) use_bf16(program, into_products);
   fuse(program, switches);
   if (into_products && switches.fuse_update) defer_thin_gradients(program);

@@ -44,6 +44,7 @@ void use_bf16(Program& program, bool in_products) {
       if (rounded[t] == kNone) {
         Tensor tensor{program.tensors[t].spec, program.tensors[t].name + "'bf16"};
         tensor.spec.dtype = DType::bf16;
+        tensor.packed = program.tensors[t].packed;
         rounded[t] = program.add(tensor);
         const bool is_source = complete_at[t] == kNone;
         const Instruction& beside = is_source ? instruction : program.main[complete_at[t]];
@@ -54,6 +55,8 @@ void use_bf16(Program& program, bool in_products) {
             .role = beside.role,
             .micro_batch = beside.micro_batch,
             .chain = beside.chain};
+        if (!is_source) cast.when = beside.when;
+        if (!tensor.packed) cast.when.rows = kNone;
         program.refresh(cast);
         before[is_source ? i : complete_at[t] + 1].push_back(std::move(cast));
       }

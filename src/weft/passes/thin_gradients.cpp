@@ -27,10 +27,10 @@ bool is_sum_of_squares(const Instruction& map) {
 // The number of samples in a product that is worth deferring, and otherwise 0.
 Index thin_depth(const Instruction& product) {
   const Call& call = product.call;
-  if (!product.is("matmul") || product.replicated || product.inputs.size() != 2 ||
-      has_epilogue(call) || call.outputs[0].dtype != DType::f32 || call.attrs.flag("bf16") ||
-      call.attrs.integer("batch_dims") != 0 || !call.attrs.flag("transpose_a") ||
-      call.attrs.flag("transpose_b") ||
+  if (!product.is("matmul") || product.replicated || !product.when.always() ||
+      product.inputs.size() != 2 || has_epilogue(call) || call.outputs[0].dtype != DType::f32 ||
+      call.attrs.flag("bf16") || call.attrs.integer("batch_dims") != 0 ||
+      !call.attrs.flag("transpose_a") || call.attrs.flag("transpose_b") ||
       std::ranges::any_of(call.inputs, &TensorSpec::channels_last)) {
     return 0;
   }

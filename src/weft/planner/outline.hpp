@@ -50,6 +50,7 @@ struct Outline {
     bool is_rounded = false;  // a bf16 copy is made of it
     int moments = 0;          // tensors of its size in the optimiser's state
     double operations = 0;    // of its update, for each element
+    double rows_read = 0;     // in a step, if it is a sparse table
   };
 
   struct Unit {

@@ -81,6 +81,7 @@ class UnitMaker {
                           .inputs = length(node.inputs),
                           .load = workload_of(call, facts_.ops),
                           .is_generated = node.inputs.empty() && !is_source(node)};
+    for (double& amount : op.load.amounts) amount *= node.share;
     // The gradient of a pinned value passes through the same layout.
     const bool mirrors = node.op->name == "reshard" && node.origin != kNone;
     if (const int pin = (mirrors ? graph_.nodes[node.origin] : node).pin; pin != kNone)
@@ -118,13 +119,18 @@ class UnitMaker {
   void add_parameter(NodeId n, int tensor) {
     const ValueId value = graph_.nodes[n].outputs[0];
     Outline::Parameter parameter{.tensor = tensor};
+    for (const SparseLookup& lookup : graph_.lookups) {
+      if (lookup.table == value)
+        parameter.rows_read += static_cast<double>(volume(graph_.type(lookup.ids).shape));
+    }
     for (const NodeId reader : facts_.readers[value])
       parameter.is_rounded |= facts_.bf16 && graph_.nodes[reader].op->bf16_operands > 0;
     for (const NodeId u : facts_.updates[n]) {
       const Node& node = graph_.nodes[u];
       parameter.is_trained = graph_.nodes[n].attrs.text("kind") == "parameter";
       if (is_state(node)) ++parameter.moments;
-      if (graph_.type(node.outputs[0]).shape != graph_.type(value).shape) continue;
+      if (graph_.type(node.outputs[0]).shape != graph_.type(value).shape || parameter.rows_read > 0)
+        continue;
       parameter.operations += workload_of(global_call(facts_, node), facts_.ops).amounts[kWork] /
                               static_cast<double>(volume(graph_.type(value).shape));
     }
@@ -187,6 +193,11 @@ class UnitMaker {
       slot.traffic = is_fused(v, nodes_[i]) ? 0 : (rounded ? 2 : tensor.element_bytes);
       const ValueId base = facts_.base[v];
       const Node& maker = graph_.producer(base);
+      if (is_sparse(maker)) {
+        slot.traffic *=
+            std::min(1.0, static_cast<double>(volume(graph_.type(node.outputs[0]).shape)) /
+                              static_cast<double>(volume(tensor.shape)));
+      }
       slot.old = maker.role != node.role || is_state(maker);
       if (maker.inputs.empty()) continue;
       if (maker.role == Role::forward && node.role == Role::backward) {

@@ -253,6 +253,17 @@ Cost Pricer::parameter_cost(const Unit& unit, const Outline::Parameter& paramete
                             const LaidOut& laid_out, const Axes& summed, int zero) const {
   const Spread& spread = laid_out.made[parameter.tensor];
   const double whole = bytes(unit, parameter.tensor, spread);
+  if (parameter.rows_read > 0) {
+    // The gradients of all look-ups are gathered, and each rank applies those of its rows.
+    Spread by_features = spread;
+    std::ranges::replace(by_features, 0, kWhole);
+    const double read = bytes(unit, parameter.tensor, by_features) * parameter.rows_read /
+                        static_cast<double>(unit.tensors[parameter.tensor].shape[0]);
+    if (!parameter.is_trained) return {.lasting = whole};
+    return {.update = transfer(Kind::all_gather, read, summed).total() +
+                      (2 + parameter.moments) * copy_seconds(read),
+            .lasting = whole * (1 + parameter.moments) + 2 * read};
+  }
   const Axes spreading =
       axes_where([&](int a) { return zero > 0 && a == grid_.zero && spread[a] == kWhole; });
   const double shard = whole / parts(spreading);

@@ -124,6 +124,7 @@ bool has_small_windows(const Call& call) {
 
 Workload workload_of(const Call& call, const OpTable& ops) {
   if (call.kernel.empty() || call.kernel == "view") return {};
+  if (call.kernel == "decide") return {.kind = call.kernel, .amounts = {1}};
   Workload load{.kind = call.kernel};
   Terms& amounts = load.amounts;
   amounts[kLaunch] = 1;
@@ -136,6 +137,12 @@ Workload workload_of(const Call& call, const OpTable& ops) {
     amounts[kRows] = amounts[kWork] / run_length(call);
   } else if (call.kernel == "copy") {
     count_copies(call, amounts);
+  } else if (call.kernel == "update_rows") {
+    // At most one row of each table for each row of the gradient.
+    const TensorSpec& gradient = call.inputs[1];
+    amounts[kWritten] = static_cast<double>(gradient.bytes() * length(call.outputs));
+    amounts[kRead] = amounts[kWritten] + static_cast<double>(gradient.bytes());
+    amounts[kWork] = 4 * elements(gradient.shape) * length(call.outputs);
   } else if (const double flops = flops_of(call, ops); flops > 0) {
     load.product = true;
     load.dtype = call.attrs.flag("bf16") ? DType::bf16 : call.inputs[0].dtype;
@@ -172,6 +179,7 @@ std::vector<Workload> workloads_of(const RankProgram& compiled, const OpTable& o
   for (const Instruction& instruction : program.main) {
     const bool calls = instruction.kind == Instruction::Kind::call;
     loads.push_back(calls ? workload_of(instruction.call, ops) : Workload{});
+    for (double& amount : loads.back().amounts) amount *= instruction.when.share;
   }
   // By place in memory, the bytes that had been touched when it was last. The first pass stands
   // for the step before.

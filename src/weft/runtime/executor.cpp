@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "weft/base/error.hpp"
+#include "weft/passes/packing.hpp"
 
 namespace weft {
 namespace {
@@ -45,7 +46,11 @@ Shard shard_of(const Port& port, const Program& program) {
 
 Executor::Executor(RankProgram compiled, const Settings& settings, Activity& activity,
                    const MakeTimeline& make_timeline)
-    : compiled_(std::move(compiled)), settings_(settings), activity_(activity) {
+    : compiled_(std::move(compiled)),
+      decisions_(compiled_.program),
+      settings_(settings),
+      activity_(activity) {
+  settings_.replay = settings.replay && !decisions_.any();
   Program& program = compiled_.program;
   for (const auto& [state, value] : compiled_.memory.late_updates) {
     program.main.push_back(program.copy(value, state));
@@ -61,7 +66,7 @@ Executor::Executor(RankProgram compiled, const Settings& settings, Activity& act
   }
   // The kernels have what they need, and a program of many micro-batches is long.
   for (Instruction& instruction : program.main) {
-    if (!instruction.is("zero")) instruction.call = {instruction.call.kernel};
+    if (!instruction.is("decide")) instruction.call = {instruction.call.kernel};
   }
   for (const Port& port : program.inputs) inputs_.push_back(shard_of(port, program));
   for (const Port& port : program.outputs) outputs_.push_back(shard_of(port, program));
@@ -70,11 +75,20 @@ Executor::Executor(RankProgram compiled, const Settings& settings, Activity& act
 Executor::Action Executor::prepare(const Instruction& instruction, KernelPool& pool) {
   Action action{&instruction};
   if (instruction.kind != Kind::wait) action.description = describe(program(), instruction);
-  if (instruction.kind == Kind::call && !instruction.is("view") && !instruction.is("zero")) {
-    action.kernel = pool.get(settings_.tf32 ? with_tf32(instruction.call) : instruction.call);
-    workspace_bytes_ =
-        std::max(workspace_bytes_, static_cast<Index>(action.kernel->workspace_bytes()));
+  if (instruction.kind != Kind::call || instruction.is("view") || instruction.is("zero") ||
+      instruction.is("decide")) {
+    return action;
   }
+  const auto add = [&](const Call& call) {
+    const auto& kernel =
+        action.kernels.emplace_back(pool.get(settings_.tf32 ? with_tf32(call) : call));
+    workspace_bytes_ = std::max(workspace_bytes_, static_cast<Index>(kernel->workspace_bytes()));
+  };
+  const int count = instruction.when.rows;
+  if (count == kNone) add(instruction.call);
+  for (Index rung = 0; count != kNone && rung < decisions_.rungs(count); ++rung)
+    add(on_fewer_rows(program(), instruction, decisions_.rows_of_rung(count, rung),
+                      decisions_.all_rows(count)));
   return action;
 }
 
@@ -182,7 +196,7 @@ void Executor::perform_timed(std::uint64_t step) {
 
 // MPI moves a message only while it is being called.
 void Executor::poll_after(const Action& action) {
-  if (action.kernel) network_->progress();
+  if (!action.kernels.empty()) network_->progress();
 }
 
 void Executor::perform(const Action& action, std::uint64_t step,
@@ -192,13 +206,44 @@ void Executor::perform(const Action& action, std::uint64_t step,
   const Instruction& instruction = *action.instruction;
   // On a GPU any launch can block: NCCL's for its peers, and the rest behind a collective.
   activity_.waiting.store(on_gpu_ || instruction.kind == Kind::wait, std::memory_order_relaxed);
-  if (action.kernel) {
-    action.kernel->run({action.inputs, action.outputs, scratch_ + compiled_.memory.arena_bytes,
-                        settings_.seed, step, replayed_step});
+  const When& when = instruction.when;
+  if (decisions_.runs(when.guard) && decisions_.runs(when.rows)) {
+    carry_out(action, step, replayed_step);
+  } else {
+    skip(action);
+  }
+  for (const MemoryPlan::Release& release : action.releases) {
+    stream_.fill(scratch_ + release.offset, 0xff, release.bytes);
+  }
+}
+
+void Executor::skip(const Action& action) {
+  const Instruction& instruction = *action.instruction;
+  if (instruction.is("decide")) decisions_.take(instruction, nullptr);
+  for (std::size_t o = 0; o < action.outputs.size() && !instruction.is("view"); ++o) {
+    const int t = instruction.outputs[o];
+    const Tensor& tensor = program().tensors[t];
+    if (!tensor.packed && decisions_.is_read(t))
+      stream_.fill(action.outputs[o], 0, tensor.spec.bytes());
+  }
+}
+
+void Executor::carry_out(const Action& action, std::uint64_t step,
+                         const std::uint64_t* replayed_step) {
+  const Instruction& instruction = *action.instruction;
+  if (!action.kernels.empty()) {
+    const int count = instruction.when.rows;
+    action.kernels[count == kNone ? 0 : decisions_.rung(count)]->run(
+        {action.inputs, action.outputs, scratch_ + compiled_.memory.arena_bytes, settings_.seed,
+         step, replayed_step});
   } else if (instruction.is("zero")) {
     for (std::size_t o = 0; o < action.outputs.size(); ++o) {
-      stream_.fill(action.outputs[o], 0, instruction.call.outputs[o].bytes());
+      stream_.fill(action.outputs[o], 0, program().tensors[instruction.outputs[o]].spec.bytes());
     }
+  } else if (instruction.is("decide")) {
+    // A failed network would leave the copy waiting for ever.
+    if (on_gpu_) drain();
+    decisions_.take(instruction, action.inputs[0]);
   } else if (instruction.kind == Kind::start) {
     if (settings_.stress.delay_microseconds > 0 &&
         (instruction.collective.sequence + program().rank) % 3 == 0) {
@@ -208,9 +253,6 @@ void Executor::perform(const Action& action, std::uint64_t step,
                            action.outputs.empty() ? nullptr : action.outputs[0]);
   } else if (instruction.kind == Kind::wait) {
     action.transfer->wait();
-  }
-  for (const MemoryPlan::Release& release : action.releases) {
-    stream_.fill(scratch_ + release.offset, 0xff, release.bytes);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "weft/compile/compiler.hpp"
 #include "weft/kernels/kernel.hpp"
 #include "weft/kernels/stream.hpp"
+#include "weft/runtime/decisions.hpp"
 #include "weft/runtime/kernel_pool.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/runtime/timeline.hpp"
@@ -57,7 +58,8 @@ class Executor final : public Executable {
   struct Action {
     const Instruction* instruction = nullptr;
     std::string description;
-    std::shared_ptr<kernels::Kernel> kernel;
+    // One, or on packed rows one for each rung. None for an action that is no kernel.
+    std::vector<std::shared_ptr<kernels::Kernel>> kernels;
     comm::Transfer* transfer = nullptr;
     std::vector<void*> inputs;
     std::vector<void*> outputs;
@@ -68,10 +70,13 @@ class Executor final : public Executable {
   void perform(const std::vector<Action>& actions, std::uint64_t step,
                const std::uint64_t* replayed_step = nullptr);
   void perform(const Action& action, std::uint64_t step, const std::uint64_t* replayed_step);
+  void carry_out(const Action& action, std::uint64_t step, const std::uint64_t* replayed_step);
+  void skip(const Action& action);
   void perform_timed(std::uint64_t step);
   void poll_after(const Action& action);
 
   RankProgram compiled_;
+  Decisions decisions_;
   Settings settings_;
   Activity& activity_;
   comm::Network* network_ = nullptr;

@@ -52,6 +52,9 @@ std::vector<int> Assignment::reduced_axes(int slot) const {
     if (dim_of(rule_.slot(slot), factor) >= 0) continue;
     axes.insert(axes.end(), splits_[factor].axes.begin(), splits_[factor].axes.end());
   }
+  for (int axis = 0; rule_.agreed && axis < length(mesh().axes()); ++axis) {
+    if (mesh().axes()[axis].size > 1 && !uses(axis)) axes.push_back(axis);
+  }
   return axes;
 }
 

@@ -18,7 +18,9 @@ class Assignment {
   const Rule& rule() const { return rule_; }
   // The layout of a slot (inputs, then outputs), without partial axes.
   Layout layout(int slot) const;
-  // The axes along which an output is left partial by the node's own reductions.
+  Layout factor_layout(int factor) const { return {mesh_, {splits_[factor]}}; }
+  // The axes along which an output is left partial by the node's own reductions, or is to be
+  // agreed.
   std::vector<int> reduced_axes(int slot) const;
   bool uses(int axis) const;
 

@@ -58,6 +58,8 @@ class Completion {
       if (graph_.nodes[n].role != Role::forward && !pinned_[n]) follow_origin(n);
       settle_layouts(graph_, n, nodes_[n], readers_, sharding_);
       if (is_state(graph_.nodes[n])) store(n);
+      if (graph_.nodes[n].rows != kNone)
+        sharding_.rows[n] = nodes_[n].factor_layout(graph_.nodes[n].row_factor);
     }
     return std::move(sharding_);
   }
@@ -82,6 +84,8 @@ class Completion {
     } else if (length(node.inputs) == 1 && graph_.producer(node.inputs[0]).layer == node.layer) {
       forced_[result] = forced_[node.inputs[0]] && node.op->linearity == Linearity::moves;
     }
+    // A sparse table never moves; its ids come to it.
+    if (is_sparse(node)) forced_[result] = true;
     if (const StateLayout* known = known_state(node)) layout = known->used;
     if (!layout) return;
     assignment.adopt(length(node.inputs), *layout);
@@ -162,7 +166,7 @@ class Completion {
   // The layout in which a parameter is updated and its optimiser state is kept.
   Layout update_layout(NodeId parameter) const {
     Layout used = nodes_[parameter].layout(0);
-    if (settings_.zero.stage == 0) return used;
+    if (settings_.zero.stage == 0 || is_sparse(graph_.nodes[parameter])) return used;
     const Mesh& mesh = meshes_[used.mesh];
     return spread_further(used, active_axis(mesh, settings_.zero.axis.text), mesh);
   }

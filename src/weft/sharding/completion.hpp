@@ -21,6 +21,7 @@ struct Sharding {
   std::vector<Layout> values;              // as they are produced
   std::vector<std::vector<Layout>> reads;  // by node and operand
   StateLayouts state;
+  std::map<NodeId, Layout> rows;  // in which a node reads its Node::rows
 };
 
 // Spreads the pins of a placed graph to all its values. State that `fixed` names keeps that layout,

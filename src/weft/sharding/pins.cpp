@@ -107,7 +107,7 @@ class PinWriter {
   }
 
   ValueId reshard(ValueId value, int layer, int pin) {
-    builder_.context.layer = layer;
+    builder_.context = {.layer = layer, .region = graph_.producer(value).region};
     const ValueId result = builder_.emit("reshard", {builder_.val(value)}).id;
     graph_.nodes.back().pin = pin;
     return result;

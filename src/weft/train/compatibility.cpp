@@ -6,6 +6,7 @@
 #include <set>
 
 #include "weft/base/error.hpp"
+#include "weft/base/names.hpp"
 #include "weft/deck/deck.hpp"
 
 namespace weft::train {
@@ -41,8 +42,14 @@ struct Setting {
   bool fixed;  // for the life of a run
 };
 
-// The seed and the shuffle fix the order of samples, to which the data position refers.
-std::vector<Setting> settings_of(const Deck& deck) {
+// The seed and the shuffle fix the order of samples, to which the data position refers. So do
+// buckets and their batch size, which may therefore change only between epochs.
+std::vector<Setting> settings_of(const Deck& deck, bool within_epoch) {
+  std::string buckets;
+  for (const RaggedDim& dim : deck.data.ragged) {
+    if (dim.buckets.size() > 1) buckets += to_string(dim.buckets);
+  }
+  const bool orders = within_epoch && deck.data.shuffle;
   constexpr std::array kOptimizers{"sgd", "adam", "adamw", "adagrad"};
   const TrainSettings& train = deck.train;
   return {
@@ -50,7 +57,14 @@ std::vector<Setting> settings_of(const Deck& deck) {
       {"train.loss", train.loss, true},
       {"train.seed", std::to_string(train.seed), true},
       {"data.shuffle", deck.data.shuffle ? "true" : "false", true},
-      {"data.batch", std::to_string(deck.data.batch), false},
+      {"data.buckets", buckets.empty() ? "none" : buckets, orders},
+      {"data.batch", std::to_string(deck.data.batch), orders && !buckets.empty()},
+      {"train.loss",
+       join(
+           train.terms,
+           [](const LossTerm& term) { return fmt::format("{} * {}", term.weight, term.name); },
+           " + "),
+       false},
       {"train.optimizer.lr", fmt::format("{}", train.optimizer.lr), false},
       {"train.precision", std::string(to_string(train.precision)), false},
       {"train.tf32", train.tf32 ? "true" : "false", false},
@@ -73,8 +87,10 @@ Lines check_continuation(const std::string& file, const io::Contents& checkpoint
   if (!difference.empty()) refuse("the model has changed: " + difference);
 
   Lines changes;
-  const std::vector<Setting> before = settings_of(parse_deck(metadata.deck, file, {}, ops));
-  const std::vector<Setting> now = settings_of(deck);
+  const bool within_epoch = metadata.position.sample > 0;
+  const std::vector<Setting> before =
+      settings_of(parse_deck(metadata.deck, file, {}, ops), within_epoch);
+  const std::vector<Setting> now = settings_of(deck, within_epoch);
   for (int i = 0; i < length(now); ++i) {
     if (before[i].value == now[i].value) continue;
     changes.push_back(

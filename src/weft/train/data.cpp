@@ -20,14 +20,15 @@ std::unique_ptr<io::Dataset> open_training_set(const Deck& deck) {
     throw InputError(deck.data.where,
                      "the deck has no 'data.train', so there is nothing to run on");
   }
-  return std::make_unique<io::Dataset>(deck.inputs, deck.data.train, "train",
-                                       io::Order{deck.train.seed, deck.data.shuffle});
+  return std::make_unique<io::Dataset>(
+      deck.inputs, deck.data.train, "train",
+      io::Order{deck.train.seed, deck.data.shuffle, deck.data.ragged, deck.data.batch});
 }
 
 std::unique_ptr<io::Dataset> open_test_set(const Deck& deck) {
   if (deck.data.test.empty()) return nullptr;
   return std::make_unique<io::Dataset>(deck.inputs, deck.data.test, "test",
-                                       io::Order{deck.train.seed, false});
+                                       io::Order{deck.train.seed, false, deck.data.ragged});
 }
 
 Index first_batch_rows(const Deck& deck, const io::Dataset& dataset) {

@@ -62,7 +62,12 @@ std::optional<Record> Evaluation::run(Index step) {
     totals.add(runner_.finish(), batch.rows);
     batch = next;
   }
-  Record record{step, "test", measures(deck_, totals.means())};
+  // Each term of a loss is a mean over its own targets.
+  Outputs means = totals.means();
+  if (!deck_.train.terms.empty()) means[deck_.train.loss] = 0;
+  for (const LossTerm& term : deck_.train.terms)
+    means[deck_.train.loss] += term.weight * means.at(term.name);
+  Record record{step, "test", measures(deck_, means)};
   record.measures.push_back({"samples", static_cast<double>(samples)});
   record.measures.push_back({"seconds", stopwatch.seconds()});
   return record;

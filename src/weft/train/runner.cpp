@@ -18,20 +18,23 @@ Runner::Runner(const Deck& deck, Session& session, Request request, const io::Da
       loader_(dataset),
       flights_{{{Staging(length(request_.outputs))}, {Staging(length(request_.outputs))}}} {}
 
-const Runner::Program& Runner::program(Index rows) {
-  if (!programs_.contains(rows)) {
+const Runner::Program& Runner::program(const io::Batch& batch) {
+  const std::pair key(batch.rows, batch.padded);
+  if (!programs_.contains(key)) {
     lockstep_.watchdog().enter("compiling", Watchdog::Work::start_up);
-    request_.batch = rows;
+    request_.batch = batch.rows;
+    request_.padded = batch.padded;
     Executable& executable = session_.program(request_);
-    programs_[rows] = {&executable, input_boxes(executable)};
+    programs_[key] = {&executable, input_boxes(executable)};
   }
-  return programs_.at(rows);
+  return programs_.at(key);
 }
 
 void Runner::feed(Flight& flight, const Program& current, const io::Batch& batch,
                   const io::Batch& next, const std::vector<nn::StepScalar>& scalars) {
   const io::Loader::Buffers& buffers = loader_.fetch(batch, current.boxes);
-  if (programs_.contains(next.rows)) loader_.prefetch(next, programs_.at(next.rows).boxes);
+  if (const auto known = programs_.find({next.rows, next.padded}); known != programs_.end())
+    loader_.prefetch(next, known->second.boxes);
   const Upload put = [&](const Shard& input, const void* values) {
     flight.staging.put(input, values);
   };
@@ -44,7 +47,7 @@ void Runner::feed(Flight& flight, const Program& current, const io::Batch& batch
 void Runner::start(const io::Batch& batch, const io::Batch& next,
                    const std::vector<nn::StepScalar>& scalars) {
   require(in_flight() < length(flights_), "no more than two batches are in flight");
-  const Program& current = program(batch.rows);
+  const Program& current = program(batch);
   Flight& flight = flights_[started_++ % flights_.size()];
   flight.executable = current.executable;
   // The error is kept for this batch's turn, so that the step before it still gets logged.
@@ -70,8 +73,8 @@ void Runner::discard() {
   }
 }
 
-const Timeline* Runner::timeline(Index rows) const {
-  return programs_.at(rows).executable->timeline();
+const Timeline* Runner::timeline(const io::Batch& batch) const {
+  return programs_.at({batch.rows, batch.padded}).executable->timeline();
 }
 
 Outputs Runner::finish() {

@@ -24,14 +24,16 @@ namespace weft::train {
 // The values that a request fetches, by name.
 using Outputs = std::map<std::string, double>;
 
-// Runs one request on batches of a data set, with a program for each batch size. All collective.
+// Runs one request on batches of a data set, with a program for each batch size and bucket. All
+// collective.
 class Runner {
  public:
   Runner(const Deck& deck, Session& session, Request request, const io::Dataset& dataset,
          Lockstep& lockstep);
 
   // Compiles ahead of time, so that a program that cannot be had fails before hours of work.
-  void prepare(Index rows) { program(rows); }
+  // Shorter buckets need less, and wait for their first batch.
+  void prepare(Index rows) { program({.rows = rows}); }
   // Launches a batch, and reads `next` meanwhile. A second may start before the first is finished,
   // so that a GPU never waits for the host.
   void start(const io::Batch& batch, const io::Batch& next,
@@ -42,8 +44,8 @@ class Runner {
   int in_flight() const { return static_cast<int>(started_ - finished_); }
   // Waits for those in flight, and forgets them. This does not communicate.
   void discard();
-  // Of the program for that batch size; see Executable::timeline.
-  const Timeline* timeline(Index rows) const;
+  // Of the program for that batch; see Executable::timeline.
+  const Timeline* timeline(const io::Batch& batch) const;
 
  private:
   struct Program {
@@ -57,7 +59,7 @@ class Runner {
     std::exception_ptr error;
   };
 
-  const Program& program(Index rows);
+  const Program& program(const io::Batch& batch);
   void feed(Flight& flight, const Program& current, const io::Batch& batch, const io::Batch& next,
             const std::vector<nn::StepScalar>& scalars);
 
@@ -66,7 +68,7 @@ class Runner {
   Request request_;
   Lockstep& lockstep_;
   io::Loader loader_;
-  std::map<Index, Program> programs_;
+  std::map<std::pair<Index, Shape>, Program> programs_;  // by rows and padded extents
   std::array<Flight, 2> flights_;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;

@@ -258,7 +258,7 @@ class Trainer {
     const Outputs outputs = runner_->finish();
     last_step_seconds_ = watcher_.step_ends();
     gauge_->step_took(last_step_seconds_);
-    if (profiler_) profiler_->step_ends(step, batch.rows, *runner_->timeline(batch.rows));
+    if (profiler_) profiler_->step_ends(step, batch.rows, *runner_->timeline(batch));
 
     Record record{step, "train", measures(deck_, outputs)};
     record.measures.insert(record.measures.end(), {{"grad_norm", outputs.at(":grad_norm")},
@@ -278,10 +278,21 @@ class Trainer {
     if (std::isfinite(record.at("loss")) && std::isfinite(record.at("grad_norm"))) return;
     lockstep_.agree();
     throw comm::AgreedError(fmt::format(
-        "step {} is not finite (loss {}, gradient norm {}); stopped before its update, and {}",
+        "step {} is not finite (loss {}, gradient norm {}); stopped before its update, and {}{}",
         record.step, record.at("loss"), record.at("grad_norm"),
         saved_step_ ? fmt::format("the last checkpoint is of step {}", *saved_step_)
-                    : "there is no checkpoint"));
+                    : "there is no checkpoint",
+        std::isinf(record.at("loss")) ? hint_for_infinity() : ""));
+  }
+
+  std::string hint_for_infinity() const {
+    const std::vector<Layer> layers = build_model(deck_, deck_.data.batch, true, ops_).layers;
+    const auto ctc = std::ranges::find(layers, "ctc", &Layer::op);
+    if (ctc == layers.end()) return "";
+    return fmt::format(
+        ". Layer '{}' is infinite for a sample with too few times for its labels, "
+        "unless it has 'zero_infinity: true'",
+        ctc->name);
   }
 
   void write(const Record& record) {

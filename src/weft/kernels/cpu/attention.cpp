@@ -28,7 +28,12 @@ class Group {
         mask_(problem.dropout, problem.name_hash, launch.seed, launch.step),
         index_(index),
         followed_(followed),
+        keys_(problem.keys),
         scale_(static_cast<T>(1 / std::sqrt(static_cast<double>(problem.d)))) {
+    if (problem.lengths >= 0) {
+      const T own = static_cast<const T*>(launch.inputs[problem.lengths])[index / problem.groups];
+      keys_ = std::max<Index>(count_within(own, problem.keys), 1);
+    }
     tiles_.load_keys(key_lines<In>(launch.inputs[1], index),
                      key_lines<In>(launch.inputs[2], index));
   }
@@ -105,7 +110,7 @@ class Group {
   }
 
   Index visible_keys(const Block& block) const {
-    return p_.causal ? std::min(p_.keys, block.first + block.count) : p_.keys;
+    return p_.causal ? std::min(keys_, block.first + block.count) : keys_;
   }
 
   static ScoreSpan span(const Block& block, Index first_key, Index keys) {
@@ -159,9 +164,9 @@ class Group {
     for (Index first = 0; first < visible; first += kKeys) {
       const Index count = std::min(kKeys, round_up(visible - first, kStrip));
       tiles_.multiply_words(tiles_.k_words, tiles_.q_columns, tiles_.weights, first, count);
-      const Index seen_by_all = p_.causal ? std::min(p_.keys, block.first + 1) : p_.keys;
+      const Index seen_by_all = p_.causal ? std::min(keys_, block.first + 1) : keys_;
       for (Index key = std::max(first, seen_by_all); key < first + count; ++key) {
-        const auto hidden = static_cast<int>(key < p_.keys ? key - block.first : kQueries);
+        const auto hidden = static_cast<int>(key < keys_ ? key - block.first : kQueries);
         T* scores = tiles_.weights[key - first];
 #pragma omp simd
         for (int i = 0; i < int{kQueries}; ++i) scores[i] = i < hidden ? kMasked : scores[i];
@@ -280,6 +285,7 @@ class Group {
   DropoutMask mask_;
   Index index_;  // among the groups of all samples
   bool followed_;
+  Index keys_;  // that are not padding
   T scale_;
 };
 

@@ -26,9 +26,13 @@ constexpr std::array kEntries{
     Entry{"sum_pool_grad", cpu::make_pooling},
     Entry{"attention", cpu::make_attention},
     Entry{"attention_grad", cpu::make_attention},
+    Entry{"recurrent", cpu::make_recurrent},
+    Entry{"recurrent_grad", cpu::make_recurrent},
 };
 
 }  // namespace
+
+int team_lanes() { return 1; }
 
 std::unique_ptr<Kernel> make_backend_kernel(const Call& call) {
   for (const Entry& entry : kEntries) {

@@ -14,6 +14,7 @@ std::unique_ptr<Kernel> make_matmul(const Call& call);
 std::unique_ptr<Kernel> make_convolution(const Call& call);
 std::unique_ptr<Kernel> make_pooling(const Call& call);
 std::unique_ptr<Kernel> make_attention(const Call& call);
+std::unique_ptr<Kernel> make_recurrent(const Call& call);
 
 // oneDNN generates code for the CPU that it runs on, which may have more than this was built for.
 bool library_has_more_instructions();

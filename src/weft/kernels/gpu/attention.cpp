@@ -23,7 +23,7 @@ std::unique_ptr<Kernel> make_cast(Index elements, DType from, DType to) {
 // The fused kernel has no f32 tensors but lse, so casts surround it.
 std::unique_ptr<Kernel> make_fused(const AttentionProblem& p) {
   // The library's own dropout would draw masks that depend on the layout.
-  if (p.q.dtype != DType::bf16 || p.dropout > 0) return nullptr;
+  if (p.q.dtype != DType::bf16 || p.dropout > 0 || p.lengths >= 0) return nullptr;
   std::unique_ptr<Kernel> library = make_library_attention(p);
   if (!library) return nullptr;
 
@@ -70,7 +70,7 @@ class BlockWriter {
     const Place y = reserve(queries_);
     for (const ScoreBlock& block : blocks()) {
       rows_by_keys(block, q_, k_, scores_, scale_);
-      sequence_->add(make_softmax(p_, block), {}, {scores_, Place::output(1)});
+      sequence_->add(make_softmax(p_, block), with_lengths({}), {scores_, Place::output(1)});
       sum_over_keys(block, scores_, v_, y, 1);
     }
     deliver(y, 0, queries_);
@@ -87,8 +87,8 @@ class BlockWriter {
     for (const ScoreBlock& block : blocks()) {
       rows_by_keys(block, q_, k_, scores_, scale_);
       rows_by_keys(block, dy, v_, dscores, 1);
-      sequence_->add(make_softmax(p_, block), {dy, Place::input(kY), Place::input(kLse)},
-                     {scores_, dscores});
+      sequence_->add(make_softmax(p_, block),
+                     with_lengths({dy, Place::input(kY), Place::input(kLse)}), {scores_, dscores});
       sum_over_keys(block, dscores, k_, dq, scale_);
       add_over_rows(block, dscores, q_, dk, scale_);
       add_over_rows(block, scores_, dy, dv, 1);
@@ -105,6 +105,11 @@ class BlockWriter {
 
   static Shape regrouped_strides(const Shape& shape) {
     return {shape[1] * shape[2] * shape[3], shape[3], shape[1] * shape[3], 1};
+  }
+
+  std::vector<Place> with_lengths(std::vector<Place> inputs) const {
+    if (p_.lengths >= 0) inputs.push_back(Place::input(p_.lengths));
+    return inputs;
   }
 
   Index bytes(Index elements) const { return elements * static_cast<Index>(size_of(type_)); }

@@ -27,6 +27,8 @@ constexpr std::array kEntries{
     Entry{"sum_pool_grad", gpu::make_pooling},
     Entry{"attention", gpu::make_attention},
     Entry{"attention_grad", gpu::make_attention},
+    Entry{"recurrent", gpu::make_recurrent},
+    Entry{"recurrent_grad", gpu::make_recurrent},
 };
 
 }  // namespace
@@ -37,6 +39,8 @@ std::unique_ptr<Kernel> make_backend_kernel(const Call& call) {
   }
   throw Error("the GPU back end has no kernel '" + call.kernel + "'");
 }
+
+int team_lanes() { return 64; }
 
 void set_backend_threads(int /*threads*/) {}
 

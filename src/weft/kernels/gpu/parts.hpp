@@ -68,7 +68,14 @@ struct ScoreBlock {
 // Forward, () -> (scores, lse): turns scores into weights, with dropout.
 // Backward, (dy, y, lse) -> (scores, dscores): does the same, and turns the gradient of the weights
 // into that of the scores. dy is [batch, groups, time, heads, d], in the dtype of y.
+// The lengths, if the problem has them, are the last input of both.
 std::unique_ptr<Kernel> make_softmax(const AttentionProblem& problem, const ScoreBlock& block);
+
+// One step of a recurrence, for all samples. Its inputs are the call's. Its outputs are the call's,
+// and then three rows for each sample: of gates, of the state, and of a second value that is
+// carried. Forward, the gates come in as the state's product. Backward they leave as its gradient,
+// and the state is the gradient that the step after passed back.
+std::unique_ptr<Kernel> make_cell(const Recurrence& problem, Index step);
 
 // ---- The best that is on offer
 
@@ -76,6 +83,7 @@ std::unique_ptr<Kernel> make_gemm(const Gemm& gemm);
 std::unique_ptr<Kernel> make_matmul(const Call& call);
 std::unique_ptr<Kernel> make_convolution(const Call& call);
 std::unique_ptr<Kernel> make_attention(const Call& call);
+std::unique_ptr<Kernel> make_recurrent(const Call& call);
 
 // The type of the sums and results of a kernel on such operands.
 constexpr DType result_type(DType operands) {

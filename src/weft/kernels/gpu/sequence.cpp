@@ -36,7 +36,7 @@ Place Sequence::reserve(Index elements, DType dtype) {
   return place;
 }
 
-void Sequence::add(std::unique_ptr<Kernel> kernel, std::vector<Place> inputs,
+void Sequence::add(std::shared_ptr<Kernel> kernel, std::vector<Place> inputs,
                    std::vector<Place> outputs) {
   inner_bytes_ = std::max(inner_bytes_, kernel->workspace_bytes());
   const std::size_t count = inputs.size();

@@ -27,7 +27,7 @@ class Sequence final : public Kernel {
  public:
   // Room in the workspace.
   Place reserve(Index elements, DType dtype);
-  void add(std::unique_ptr<Kernel> kernel, std::vector<Place> inputs, std::vector<Place> outputs);
+  void add(std::shared_ptr<Kernel> kernel, std::vector<Place> inputs, std::vector<Place> outputs);
   void add_clear(Place place, Index bytes);
 
   std::size_t workspace_bytes() const override { return reserved_bytes_ + inner_bytes_; }
@@ -35,7 +35,7 @@ class Sequence final : public Kernel {
 
  private:
   struct Step {
-    std::unique_ptr<Kernel> kernel;
+    std::shared_ptr<Kernel> kernel;
     std::vector<Place> places;  // the inputs, then the outputs
     std::size_t inputs;
     std::vector<void*> pointers;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "weft/base/error.hpp"
+#include "weft/kernels/backend.hpp"
 #include "weft/kernels/gpu/map_pass.hpp"
 #include "weft/kernels/inline.hpp"
 #include "weft/kernels/parallel.hpp"
@@ -84,6 +85,18 @@ class Team {
     Kokkos::parallel_for(Kokkos::TeamThreadRange(member_, lanes_),
                          [&](int lane) { body(backwards ? lanes_ - 1 - lane : lane); });
     member_.team_barrier();
+  }
+
+  // A phase that calls body(i) for each i below `count`. An index always has the same lane.
+  template <class Body>
+  WEFT_INLINE void each(Index count, const Body& body) const {
+    if (!kRealLanes && lanes_ == 1) {
+      for (Index i = 0; i < count; ++i) body(i);
+      return;
+    }
+    phase([&](int lane) {
+      for (Index i = lane; i < count; i += lanes_) body(i);
+    });
   }
 
  private:
@@ -174,17 +187,24 @@ void for_each_team(Index count, int lanes, std::size_t scratch_bytes, const Body
 }
 
 // A kernel whose `Body` is made from the arguments, takes its tensors in bind(launch), and has
-// count() threads or, if it takes a Warp, warps.
+// count() threads or, if it takes a Warp or a Team, as many of those. It may have a workspace.
 template <class Body>
 class BodyKernel final : public Kernel {
  public:
   template <class... Arguments>
   explicit BodyKernel(const Arguments&... arguments) : body_(arguments...) {}
 
+  std::size_t workspace_bytes() const override {
+    if constexpr (requires { body_.workspace_bytes(); }) return body_.workspace_bytes();
+    return 0;
+  }
+
   void run(const Launch& launch) override {
     body_.bind(launch);
     if constexpr (std::is_invocable_v<const Body&, Index>) {
       for_each_thread(body_.count(), body_);
+    } else if constexpr (std::is_invocable_v<const Body&, const Team&, Index>) {
+      for_each_team(body_.count(), team_lanes(), 0, body_);
     } else {
       for_each_warp(body_.count(), body_);
     }

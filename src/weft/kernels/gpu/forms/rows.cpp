@@ -87,7 +87,9 @@ class ScoreRows {
   ScoreRows(const AttentionProblem& p, const ScoreBlock& block)
       : block_(block),
         d_(p.d),
+        rows_per_sample_(p.groups * p.heads * p.queries),
         causal_(p.causal),
+        ragged_(p.lengths >= 0),
         mask_(p.dropout, p.name_hash),
         nest_(loops_over(p, block)) {
     const Shape& at = p.q.offset;
@@ -111,8 +113,18 @@ class ScoreRows {
     return facts;
   }
 
+  void bind_masks(const Launch& launch) {
+    mask_.bind(launch);
+    if (ragged_) lengths_ = launch.inputs.back();
+  }
+
+  template <class T>
   WEFT_INLINE Index visible_keys(const Facts& facts) const {
-    return causal_ ? smaller(block_.keys, facts.in[kTime] + 1) : block_.keys;
+    const Index keys = causal_ ? smaller(block_.keys, facts.in[kTime] + 1) : block_.keys;
+    if (!ragged_) return keys;
+    const Index own =
+        count_within(static_cast<const T*>(lengths_)[facts.in[kLse] / rows_per_sample_], keys);
+    return own > 0 ? own : 1;
   }
 
   template <class T>
@@ -122,7 +134,10 @@ class ScoreRows {
 
   ScoreBlock block_;
   Index d_;
+  Index rows_per_sample_;
   bool causal_;
+  bool ragged_;
+  const void* lengths_ = nullptr;
   StepMask mask_;
 
  private:
@@ -149,14 +164,14 @@ class Softmax : public ScoreRows {
   using ScoreRows::ScoreRows;
 
   void bind(const Launch& launch) {
-    mask_.bind(launch);
+    bind_masks(launch);
     scores_ = static_cast<T*>(launch.outputs[0]);
     lse_ = static_cast<T*>(launch.outputs[1]);
   }
 
   WEFT_INLINE void operator()(const Warp& warp, Index row) const {
     const Facts facts = facts_of(row);
-    const Index visible = visible_keys(facts);
+    const Index visible = visible_keys<T>(facts);
     T* scores = scores_ + row * block_.row_stride;
     const T largest = warp.largest<T>(visible, [&](Index key) { return scores[key]; });
     const auto weight = [&](Index key) { return fast_exp(scores[key] - largest); };
@@ -182,7 +197,7 @@ class SoftmaxGrad : public ScoreRows {
   using ScoreRows::ScoreRows;
 
   void bind(const Launch& launch) {
-    mask_.bind(launch);
+    bind_masks(launch);
     dy_ = static_cast<const T*>(launch.inputs[0]);
     y_ = static_cast<const T*>(launch.inputs[1]);
     lse_ = static_cast<const T*>(launch.inputs[2]);
@@ -192,7 +207,7 @@ class SoftmaxGrad : public ScoreRows {
 
   WEFT_INLINE void operator()(const Warp& warp, Index row) const {
     const Facts facts = facts_of(row);
-    const Index visible = visible_keys(facts);
+    const Index visible = visible_keys<T>(facts);
     const T* dy = dy_ + facts.in[kDy] * d_;
     const T* y = y_ + facts.in[kY] * d_;
     // A softmax's gradient is relative to its weighted mean, which comes to dy . y.

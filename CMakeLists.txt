@@ -15,6 +15,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src/weft)
+include(cmake/Library.cmake)
 add_subdirectory(apps)
 include(cmake/Install.cmake)
 if(WEFT_TESTS)

@@ -1,3 +1,3 @@
-#include "weft/cli/main.hpp"
+#include <weft/api/program.hpp>
 
-int main(int argc, char** argv) { return weft::cli::main(argc, argv); }
+int main(int argc, char** argv) { return weft::api::main(argc, argv); }

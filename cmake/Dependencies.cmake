@@ -23,11 +23,7 @@ foreach(device IN ITEMS HIP SYCL OPENMPTARGET OPENACC)
       "back end. Set Kokkos_ROOT to a Kokkos with Serial, OpenMP or CUDA.")
   endif()
 endforeach()
-# Debian's Kokkos, a part of Trilinos, gives its target an include path that does not exist.
-if(TARGET trilinos_kokkoscore)
-  find_path(Kokkos_HEADER_DIR Kokkos_Core.hpp PATH_SUFFIXES trilinos REQUIRED)
-  set_target_properties(Kokkos::kokkos PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${Kokkos_HEADER_DIR})
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/DebianKokkos.cmake)
 
 # yaml-cpp has a namespaced target only from 0.8 on.
 if(NOT TARGET yaml-cpp::yaml-cpp)

@@ -22,7 +22,10 @@ weft_library(runtime USES compile kernels fabric)
 weft_library(calibrate USES runtime planner)
 weft_library(train USES calibrate io report LINKS nlohmann_json::nlohmann_json Threads::Threads)
 weft_library(inference USES train LINKS nlohmann_json::nlohmann_json)
-weft_library(cli USES inference LINKS CLI11::CLI11)
+# Whoever links the sweep chooses the back end that it checks.
+weft_library(sweep USES ops)
+weft_library(library USES sweep train)
+weft_library(cli USES library inference LINKS CLI11::CLI11)
 target_compile_definitions(weft_cli PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 
 target_compile_options(weft_io PRIVATE -O2)

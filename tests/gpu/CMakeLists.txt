@@ -1,5 +1,5 @@
 weft_test_objects(gpu forms_test.cpp)
-set(sweep weft_tests_ops weft_tests_backend weft_tests_gpu weft_autodiff)
+set(sweep weft_tests_ops weft_tests_backend weft_tests_gpu weft_sweep weft_autodiff)
 
 if(WEFT_CUDA_TOOLKIT)
   weft_test(no_gpu SOURCES no_gpu_test.cpp LINKS weft_kernels_cuda GTest::gtest_main)

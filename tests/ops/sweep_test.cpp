@@ -20,10 +20,6 @@ void PrintTo(const Case& row, std::ostream* out) { *out << row.name; }
 
 namespace {
 
-constexpr std::array kPrecisions{DType::f32, DType::f64};
-
-double tolerance_of(DType precision) { return precision == DType::f32 ? 1e-5 : 1e-12; }
-
 const OpTable& op_table() {
   static const OpTable table = ops::builtin_table();
   return table;
@@ -73,11 +69,6 @@ struct Model {
   }
 };
 
-Tensor combined(Tensor a, const Tensor& b, const std::function<double(double, double)>& join) {
-  std::ranges::transform(a.values, b.values, a.values.begin(), join);
-  return a;
-}
-
 class OpSweep : public testing::TestWithParam<Case> {};
 
 TEST_P(OpSweep, ValuesMatchPlainLoops) {
@@ -93,25 +84,6 @@ TEST_P(OpSweep, ValuesMatchPlainLoops) {
       expected.values.push_back(row.reference(operands, at));
     });
     EXPECT_EQ(difference(actual, expected, tolerance_of(precision)), "") << to_string(precision);
-  }
-}
-
-// A wrong element of the gradient shows in its product with a random direction.
-void expect_slopes(const Model& model, int operand, const Tensor& gradient) {
-  constexpr double kStride = 1e-6;
-  for (const int seed : {100, 101, 102}) {
-    const Tensor direction = random_tensor(gradient.spec, seed, -1, 1);
-    const auto loss_at = [&](double stride) {
-      Tensors fed = model.fed;
-      fed[operand] =
-          combined(fed[operand], direction, [=](double x, double d) { return x + stride * d; });
-      return evaluate(model.graph, fed, model.loss.id)[model.loss.id].values[0];
-    };
-    const double measured = (loss_at(kStride) - loss_at(-kStride)) / (2 * kStride);
-    const double derived = std::inner_product(gradient.values.begin(), gradient.values.end(),
-                                              direction.values.begin(), 0.0);
-    EXPECT_NEAR(derived, measured, 1e-7 * std::max(1.0, std::abs(measured)))
-        << "operand " << operand;
   }
 }
 
@@ -133,61 +105,11 @@ TEST_P(OpSweep, GradientsMatchFiniteDifferences) {
     if (row.slope == Slope::rounded) {
       EXPECT_EQ(difference(gradient, model.fed.back(), 0x1p-8), "");
     } else {
-      expect_slopes(model, i, gradient);
+      EXPECT_EQ(check_slopes(model.graph, model.fed, model.loss.id, i, gradient), Faults{});
     }
     EXPECT_EQ(difference(single_values[single.gradients[i].id], gradient, tolerance_of(DType::f32)),
               "")
         << "operand " << i << " in f32";
-  }
-}
-
-// A short part, an empty one and the rest.
-std::vector<Range> uneven_parts(Index size) {
-  const Index cut = ceil_div(size, 3);
-  return {{0, cut}, {cut, cut}, {cut, size}};
-}
-
-// As a mesh axis of 8 cuts: parts narrower than a halo, and empty ones at the end.
-std::vector<Range> narrow_parts(Index size) {
-  std::vector<Range> parts(std::min<Index>(size + 1, 8));
-  for (int p = 0; p < length(parts); ++p) parts[p] = even_part({0, size}, length(parts), p);
-  return parts;
-}
-
-// Only a factor that a dim depends on can be split.
-std::vector<int> splittable_factors(const Node& node, const Rule& rule) {
-  std::vector<int> factors;
-  for (int f = node.op->name == "shard_sum" ? 1 : 0; f < length(rule.factors); ++f) {
-    const auto has_it = [f](const std::vector<DimRule>& dims) { return dim_of(dims, f) >= 0; };
-    if (std::ranges::any_of(rule.inputs, has_it) || std::ranges::any_of(rule.outputs, has_it)) {
-      factors.push_back(f);
-    }
-  }
-  return factors;
-}
-
-void expect_splits(const Graph& graph, const Node& node, const Tensors& values, double tolerance) {
-  const Rule rule = rule_of(graph, node);
-  const Tensors inputs = operands_of(node, values);
-  const auto expect_whole = [&](int f, int g, std::vector<Range> (*cut)(Index)) {
-    std::vector<std::vector<Range>> ranges(rule.factors.size());
-    for (int k = 0; k < length(ranges); ++k) {
-      ranges[k] =
-          k == f || k == g ? cut(rule.factors[k]) : std::vector<Range>{{0, rule.factors[k]}};
-    }
-    const Tensors joined = run_split(graph, node, inputs, ranges);
-    for (int o = 0; o < length(joined); ++o) {
-      EXPECT_EQ(difference(joined[o], values[node.outputs[o]], tolerance), "")
-          << fmt::format("result {} of {} {}, {}, split on factors {} and {}", o, node.op->name,
-                         to_string(node.attrs), to_string(joined[o].spec.dtype), f, g);
-    }
-  };
-  const std::vector<int> factors = splittable_factors(node, rule);
-  for (const int f : factors) {
-    expect_whole(f, f, narrow_parts);
-    for (const int g : factors) {
-      if (g >= f) expect_whole(f, g, uneven_parts);
-    }
   }
 }
 
@@ -205,7 +127,8 @@ TEST_P(OpSweep, ShardsMakeUpTheWhole) {
       if (!belongs_to_row(model, n)) continue;
       const Node& node = model.graph.nodes[n];
       const bool exact = node.op->name == "state" || node.op->name == "dropout";
-      expect_splits(model.graph, node, values, exact ? 0 : tolerance_of(precision));
+      EXPECT_EQ(check_splits(model.graph, node, values, exact ? 0 : tolerance_of(precision)),
+                Faults{});
     }
   }
 }

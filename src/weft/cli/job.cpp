@@ -91,10 +91,4 @@ int run_job(const std::function<int(const comm::World&)>& work) {
   return status;
 }
 
-// Only the main thread may call MPI. A launcher ends the job when a rank leaves like this.
-void end_stalled_job(const std::string& message) {
-  std::cerr << message + "\n";
-  std::_Exit(kFailed);
-}
-
 }  // namespace weft::cli

@@ -22,7 +22,4 @@ int report(const std::exception& error, const std::string& prefix = "");
 // status. An error is reported once, and one that only some ranks meet aborts the others.
 int run_job(const std::function<int(const comm::World&)>& work);
 
-// Ends the job from any thread, in whatever state MPI is.
-[[noreturn]] void end_stalled_job(const std::string& message);
-
 }  // namespace weft::cli

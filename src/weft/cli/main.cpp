@@ -1,12 +1,11 @@
-#include "weft/cli/main.hpp"
-
 #include <fmt/core.h>
 
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <iostream>
-#include <memory>
 
+#include "weft/api/program.hpp"
 #include "weft/base/error.hpp"
 #include "weft/calibrate/calibrate.hpp"
 #include "weft/cli/arguments.hpp"
@@ -15,12 +14,11 @@
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/inference/model.hpp"
-#include "weft/kernels/device.hpp"
-#include "weft/ops/table.hpp"
+#include "weft/library/device.hpp"
+#include "weft/library/own_ops.hpp"
 #include "weft/train/check.hpp"
 #include "weft/train/evaluation.hpp"
 #include "weft/train/stop.hpp"
-#include "weft/train/trainer.hpp"
 
 namespace weft::cli {
 namespace {
@@ -54,18 +52,9 @@ int run_on_ranks(const std::function<void(const comm::World&)>& work) {
   });
 }
 
-// A rank with no GPU to use is reported once, and the others leave with it.
-std::unique_ptr<kernels::Device> open_device(const comm::World& world) {
-  std::unique_ptr<kernels::Device> device;
-  world.together([&] {
-    device = std::make_unique<kernels::Device>(world.core_sharers(), world.local_rank());
-  });
-  return device;
-}
-
 int run_on_devices(const std::function<void(const comm::World&)>& work) {
   return run_on_ranks([&](const comm::World& world) {
-    const auto device = open_device(world);
+    const auto device = library::open_device(world);
     work(world);
   });
 }
@@ -77,8 +66,9 @@ train::Console console_of(const comm::World& world) {
 
 // Carries out a command and returns the exit status.
 struct Dispatch {
-  const OpTable& ops;
-  train::Stopwatch since_start;
+  const api::Ops& own;
+  const OpTable& ops;  // with those
+  std::chrono::steady_clock::time_point start;
 
   Deck read(const DeckArguments& deck) const { return read_deck(deck.files, deck.overrides, ops); }
 
@@ -88,13 +78,10 @@ struct Dispatch {
 
   int operator()(const Run& run) const {
     return run_job([&](const comm::World& world) {
-      Deck deck;
-      train::read_together(world, [&] { deck = read(run.deck); });
-      const auto device = open_device(world);
-      train::Console console = console_of(world);
-      const auto ending =
-          train::run(deck, ops, world, {console, since_start, end_stalled_job, run.cluster});
-      return ending == train::Ending::finished ? kFinished : kStopped;
+      api::Deck deck = api::Deck::read(run.deck.files, own);
+      for (const std::string& assignment : run.deck.overrides) deck.set(assignment);
+      const api::RunOptions options{run.cluster, world.is_root() && output_is_terminal(), start};
+      return api::run(deck, world.handle(), options) ? kFinished : kStopped;
     });
   }
 
@@ -164,23 +151,27 @@ struct Dispatch {
   }
 };
 
-}  // namespace
-
-int main(int argc, char** argv) {
+int run_command_line(int argc, char** argv, const api::Ops& own) {
   // First of all, since a scheduler's signal can come at any moment. Only a run can stop early.
   if (argc > 1 && argv[1] == std::string_view("run")) train::catch_stop_signals();
   // A file past `ulimit -f` is then a failed write like any other.
   std::signal(SIGXFSZ, SIG_IGN);
-  const train::Stopwatch since_start;
+  const auto start = std::chrono::steady_clock::now();
 
   Command command;
+  OpTable ops;
   try {
+    ops = library::table_with(own);
     command = parse_arguments(argc, argv);
   } catch (const InputError& error) {
     return run_alone([&] { throw error; });
   }
-  const OpTable ops = ops::builtin_table();
-  return std::visit(Dispatch{ops, since_start}, command);
+  return std::visit(Dispatch{own, ops, start}, command);
 }
 
+}  // namespace
 }  // namespace weft::cli
+
+int weft::api::main(int argc, char** argv, const Ops& ops) {
+  return cli::run_command_line(argc, argv, ops);
+}

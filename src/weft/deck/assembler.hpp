@@ -47,7 +47,7 @@ struct Item {
 };
 
 // The keys of an item whose `op` or `block` is `kind`. Throws InputError for an unknown op.
-nn::Fields item_fields(const Tree& kind);
+nn::Fields item_fields(const Tree& kind, const OpTable& ops);
 const nn::Fields& block_fields();
 // Null unless the op is `if` or `while`.
 const nn::Fields* control_fields(const std::string& op);
@@ -118,6 +118,7 @@ class Assembler {
   Val add_while(const Item& item);
 
   const Deck& deck_;
+  const OpTable& ops_;
   const Tree& root_;
   Extents extents_;
   nn::Mode mode_;

@@ -56,7 +56,7 @@ void Assembler::check_blocks() const {
     for (const Tree& item : read_block(entry).layers->items) {
       const Tree& kind = kind_of(item);
       if (kind.text.find('$') != std::string::npos) continue;
-      check_keys(item, item_fields(kind), fmt::format("a layer of block '{}'", entry.key));
+      check_keys(item, item_fields(kind, ops_), fmt::format("a layer of block '{}'", entry.key));
     }
   }
 }

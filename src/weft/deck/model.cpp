@@ -18,11 +18,17 @@ nn::Fields layer_fields(const nn::LayerDef& def) {
   return nn::Fields{nested("op"), nested("name"), nested("in")} + def.fields;
 }
 
-const nn::LayerDef& find_layer(const std::string& op, const Position& at) {
+const nn::LayerDef& find_layer(const std::string& op, const Position& at, const OpTable& ops) {
   std::vector<std::string> known{"if", "while"};
   for (const nn::LayerDef& def : nn::layer_table()) {
     if (def.op == op) return def;
     known.push_back(def.op);
+  }
+  for (const std::string& name : ops.names()) {
+    const nn::LayerDef* def = ops.at(name).layer.get();
+    if (def == nullptr) continue;
+    if (def->op == op) return *def;
+    known.push_back(def->op);
   }
   fail(at, fmt::format("unknown op '{}'{}", op, suggestion(op, known)));
 }
@@ -83,10 +89,10 @@ Val weighted_sum(nn::LayerCall& call) {
 
 }  // namespace
 
-nn::Fields item_fields(const Tree& kind) {
+nn::Fields item_fields(const Tree& kind, const OpTable& ops) {
   if (kind.key == "block") return block_fields();
   const nn::Fields* control = control_fields(kind.text);
-  return control != nullptr ? *control : layer_fields(find_layer(kind.text, kind.at));
+  return control != nullptr ? *control : layer_fields(find_layer(kind.text, kind.at, ops));
 }
 
 const Tree& kind_of(const Tree& item) {
@@ -110,6 +116,7 @@ void check_list(const Tree& list, const std::string& what) {
 
 Assembler::Assembler(const Deck& deck, const Extents& extents, bool training, const OpTable& ops)
     : deck_(deck),
+      ops_(ops),
       root_(deck.model->root),
       extents_(extents),
       mode_{deck.train.precision == DType::f64 ? DType::f64 : DType::f32, training,
@@ -235,7 +242,7 @@ Val Assembler::add_list(const Tree& list, const Frame& frame) {
       fail(name_at, fmt::format("in a block, the name '{}' is taken by its argument", name));
     }
     const bool is_layer = kind_tree.key == "op" && control_fields(kind) == nullptr;
-    const nn::LayerDef* def = is_layer ? &find_layer(kind, kind_tree.at) : nullptr;
+    const nn::LayerDef* def = is_layer ? &find_layer(kind, kind_tree.at, ops_) : nullptr;
     check_name(name, name_at);
     check_unused(frame.prefix + name, name_at.str());
     const Item item{tree, frame, name, previous};

@@ -106,9 +106,9 @@ class Override {
   Step list_item(Tree& list, std::string_view here, std::string_view rest) const {
     const std::string_view part = rest.substr(0, rest.find('.'));
     const int size = length(list.items);
-    int index = 0;
+    int index = size;
     const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), index);
-    if (error == std::errc{} && end == part.data() + part.size()) {
+    if (part == "+" || (error == std::errc{} && end == part.data() + part.size())) {
       if (index < -size || index > size) {
         fail(value_.at, fmt::format("{} has {} items, so it has no item {}", here, size, index));
       }

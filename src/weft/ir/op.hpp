@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,12 @@ namespace weft {
 
 struct Call;
 struct Derivative;
+namespace kernels {
+class Kernel;
+}
+namespace nn {
+struct LayerDef;
+}
 
 // What an op sees of a node. `outputs` is empty during type inference.
 struct Signature {
@@ -51,6 +58,10 @@ struct OpDef {
   Linearity linearity = Linearity::none;
   std::vector<Order> orders;  // for each operand; the last entry stands for the rest
   int bf16_operands = 0;      // how many leading operands are rounded under `precision: bf16`
+
+  // An application's op brings along what the built-in ones have in fixed tables.
+  std::shared_ptr<const nn::LayerDef> layer;
+  std::function<std::shared_ptr<kernels::Kernel>(const Call&)> make_kernel;
 };
 
 class OpTable {

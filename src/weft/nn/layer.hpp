@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <map>
 #include <optional>
@@ -66,7 +67,7 @@ struct LayerDef {
   static constexpr int kMany = std::numeric_limits<int>::max();
 
   std::string op;
-  Val (*build)(LayerCall&) = nullptr;
+  std::function<Val(LayerCall&)> build;
   Fields fields{};
   int min_operands = 1;
   int max_operands = 1;

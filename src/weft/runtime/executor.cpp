@@ -44,8 +44,8 @@ Shard shard_of(const Port& port, const Program& program) {
           port.replicas};
 }
 
-Executor::Executor(RankProgram compiled, const Settings& settings, Activity& activity,
-                   const MakeTimeline& make_timeline)
+Executor::Executor(RankProgram compiled, const OpTable& ops, const Settings& settings,
+                   Activity& activity, const MakeTimeline& make_timeline)
     : compiled_(std::move(compiled)),
       decisions_(compiled_.program),
       settings_(settings),
@@ -56,7 +56,7 @@ Executor::Executor(RankProgram compiled, const Settings& settings, Activity& act
     program.main.push_back(program.copy(value, state));
   }
   if (make_timeline) timeline_ = make_timeline(program);
-  KernelPool pool;
+  KernelPool pool(ops);
   for (const Instruction& instruction : program.startup)
     startup_.push_back(prepare(instruction, pool));
   for (const Instruction& instruction : program.main) main_.push_back(prepare(instruction, pool));

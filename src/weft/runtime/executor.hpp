@@ -29,7 +29,7 @@ class Executor final : public Executable {
   using MakeTimeline = std::function<Timeline(const Program&)>;
 
   // Makes the kernels, and does not communicate. With `make_timeline`, every run is timed.
-  Executor(RankProgram compiled, const Settings& settings, Activity& activity,
+  Executor(RankProgram compiled, const OpTable& ops, const Settings& settings, Activity& activity,
            const MakeTimeline& make_timeline = {});
 
   const Program& program() const { return compiled_.program; }

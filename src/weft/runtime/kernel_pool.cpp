@@ -40,7 +40,9 @@ std::string key_of(const Call& call) {
 
 std::shared_ptr<kernels::Kernel> KernelPool::get(const Call& call) {
   std::shared_ptr<kernels::Kernel>& kernel = kernels_[key_of(call)];
-  if (!kernel) kernel = kernels::make_kernel(call);
+  if (kernel) return kernel;
+  const OpDef* op = ops_.find(call.kernel);
+  kernel = op != nullptr && op->make_kernel ? op->make_kernel(call) : kernels::make_kernel(call);
   return kernel;
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "weft/ir/op.hpp"
 #include "weft/kernels/kernel.hpp"
 
 namespace weft {
@@ -12,9 +13,12 @@ namespace weft {
 // that the kernels' memory and the time to make them do not grow with the repetitions.
 class KernelPool {
  public:
+  explicit KernelPool(const OpTable& ops) : ops_(ops) {}
+
   std::shared_ptr<kernels::Kernel> get(const Call& call);
 
  private:
+  const OpTable& ops_;
   std::map<std::string, std::shared_ptr<kernels::Kernel>> kernels_;
 };
 

@@ -117,7 +117,8 @@ struct Session::Parts {
     Executor::MakeTimeline timeline;
     if (request.training && deck.output.profile.on)
       timeline = [&](const Program& program) { return make_timeline(program, plan, ops); };
-    auto executor = std::make_unique<Executor>(std::move(compiled), settings, activity, timeline);
+    auto executor =
+        std::make_unique<Executor>(std::move(compiled), ops, settings, activity, timeline);
     if (scratch.data() == nullptr ||
         executor->scratch_bytes() > static_cast<Index>(scratch.size())) {
       scratch = {};

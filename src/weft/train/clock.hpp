@@ -11,6 +11,9 @@ namespace weft::train {
 
 class Stopwatch {
  public:
+  Stopwatch() = default;
+  explicit Stopwatch(std::chrono::steady_clock::time_point start) : start_(start) {}
+
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
  private:

@@ -10,7 +10,7 @@
 
 namespace weft::sweep {
 
-// What every launch in these tests is given.
+// What every launch in the sweep is given.
 constexpr std::uint64_t kSeed = 11;
 constexpr std::uint64_t kStep = 5;
 

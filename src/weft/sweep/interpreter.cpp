@@ -56,7 +56,8 @@ class GuardedMemory {
     for (const kernels::Buffer& buffer : buffers_) {
       Bytes guard(kGuardBytes);
       kernels::copy_to_host(guard.data(), buffer.data() + buffer.size() - kGuardBytes, kGuardBytes);
-      require(guard == Bytes(kGuardBytes, kPoison), "a kernel stays within its buffers");
+      if (guard != Bytes(kGuardBytes, kPoison))
+        throw Error("a kernel writes past the end of a tensor");
     }
   }
 
@@ -84,10 +85,8 @@ void join(Tensor& whole, const Tensor& part, Combiner combiner) {
   });
 }
 
-}  // namespace
-
-Tensors run_call(const Call& call, const Tensors& inputs, const std::map<int, int>& shared) {
-  const std::unique_ptr<kernels::Kernel> kernel = kernels::make_kernel(call);
+Tensors run_kernel(kernels::Kernel& kernel, const Call& call, const Tensors& inputs,
+                   const std::map<int, int>& shared) {
   GuardedMemory memory;
   std::vector<void*> in;
   for (const Tensor& input : inputs) {
@@ -99,7 +98,7 @@ Tensors run_call(const Call& call, const Tensors& inputs, const std::map<int, in
   for (int o = 0; o < length(out); ++o) {
     out[o] = shared.contains(o) ? in[shared.at(o)] : memory.allocate(call.outputs[o].bytes());
   }
-  kernel->run({in, out, memory.allocate(kernel->workspace_bytes()), kSeed, kStep});
+  kernel.run({in, out, memory.allocate(kernel.workspace_bytes()), kSeed, kStep});
   memory.check();
 
   Tensors results;
@@ -111,12 +110,21 @@ Tensors run_call(const Call& call, const Tensors& inputs, const std::map<int, in
   return results;
 }
 
+}  // namespace
+
+Tensors run_call(const Call& call, const Tensors& inputs, const std::map<int, int>& shared) {
+  return run_kernel(*kernels::make_kernel(call), call, inputs, shared);
+}
+
 Tensors run_node(const Node& node, const Tensors& inputs, const std::vector<TensorSpec>& outputs) {
   Call call{.attrs = node.attrs, .outputs = outputs};
   for (const Tensor& input : inputs) call.inputs.push_back(input.spec);
   call = lower(*node.op, call);
   if (call.kernel == "view") return {unpack(outputs[0], pack(inputs[0]))};
-  if (!call.kernel.empty() && call.kernel != "zero") return run_call(call, inputs);
+  if (!call.kernel.empty() && call.kernel != "zero") {
+    return node.op->make_kernel ? run_kernel(*node.op->make_kernel(call), call, inputs, {})
+                                : run_call(call, inputs);
+  }
   Tensors zeros;
   for (const TensorSpec& output : outputs) zeros.push_back(filled(output, 0));
   return zeros;

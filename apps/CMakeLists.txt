@@ -13,3 +13,10 @@ add_custom_command(OUTPUT ${fields}/log_permeability.npy ${fields}/pressure.npy
   COMMENT "Computing the fields for inputs/unet.yaml")
 add_custom_target(darcy_fields DEPENDS ${fields}/log_permeability.npy ${fields}/pressure.npy)
 add_dependencies(weft darcy_fields)
+
+# These are projects of their own, which a test builds against an installed Weft. Here they give
+# the lint its compile commands, and are built only if named.
+if(NOT WEFT_CUDA)
+  add_subdirectory(heat EXCLUDE_FROM_ALL)
+  add_subdirectory(custom_op EXCLUDE_FROM_ALL)
+endif()

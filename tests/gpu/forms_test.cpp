@@ -5,10 +5,10 @@
 #include <cstring>
 #include <random>
 
-#include "ops/interpreter.hpp"
 #include "weft/kernels/gpu/nest.hpp"
 #include "weft/kernels/gpu/parts.hpp"
 #include "weft/kernels/stream.hpp"
+#include "weft/sweep/interpreter.hpp"
 
 namespace weft::sweep {
 namespace {

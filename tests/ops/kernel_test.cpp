@@ -9,10 +9,10 @@
 #include <cstdlib>
 #include <new>
 
-#include "ops/interpreter.hpp"
 #include "ops/reference.hpp"
 #include "weft/base/error.hpp"
 #include "weft/kernels/device.hpp"
+#include "weft/sweep/interpreter.hpp"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include <limits>
 #include <random>
 
-#include "ops/interpreter.hpp"
 #include "ops/reference.hpp"
+#include "weft/sweep/interpreter.hpp"
 
 namespace weft::sweep {
 namespace {

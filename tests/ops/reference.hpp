@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "ops/tensor.hpp"
 #include "weft/ops/emit.hpp"
+#include "weft/sweep/tensor.hpp"
 
 // What the ops compute, as plain loops in f64 that share no code with the kernels.
 

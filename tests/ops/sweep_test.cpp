@@ -8,11 +8,11 @@
 #include <set>
 
 #include "ops/cases.hpp"
-#include "ops/interpreter.hpp"
 #include "weft/autodiff/gradients.hpp"
 #include "weft/base/error.hpp"
 #include "weft/kernels/device.hpp"
 #include "weft/ops/table.hpp"
+#include "weft/sweep/interpreter.hpp"
 
 namespace weft::sweep {
 

@@ -1,4 +1,4 @@
-#include "ops/interpreter.hpp"
+#include "weft/sweep/interpreter.hpp"
 
 #include <algorithm>
 #include <limits>

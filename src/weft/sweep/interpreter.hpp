@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "ops/tensor.hpp"
 #include "weft/ir/op.hpp"
+#include "weft/sweep/tensor.hpp"
 
 namespace weft::sweep {
 

@@ -1,4 +1,4 @@
-#include "ops/tensor.hpp"
+#include "weft/sweep/tensor.hpp"
 
 #include <fmt/core.h>
 

@@ -46,7 +46,9 @@ class Solver {
     return Kokkos::subview(now_, Kokkos::ALL, Kokkos::ALL, std::pair(1, rows_ + 1), Kokkos::ALL);
   }
   api::Shape offset() const { return {0, 0, first_, 0}; }
-  Field like_strip(const char* label) const { return Field(label, kPlates, 1, rows_, kSide); }
+  Field like_strip(const std::string& label) const {
+    return Field(label, kPlates, 1, rows_, kSide);
+  }
 
   // A few standing waves, other ones for each plate and each `number`.
   void start(int number) const {

@@ -153,7 +153,7 @@ TEST(OwnOps, WorkInBlocksUnderConditionsAndTwiceDifferentiated) {
         .set("blocks={odd: [{op: linear, features: 6}, {op: " + op + "}]}")
         .set(
             R"(model=[{op: sum, name: total, dims: 1}, {op: greater, name: positive, in: [total, 0]},
-          {op: if, name: some, in: x, cond: positive, then: odd}, {block: odd, name: all, in: x},
+          {op: if, name: some, in: x, condition: positive, then: odd}, {block: odd, name: all, in: x},
           {op: grad, name: slope, in: [all, x]}, {op: mse, name: loss, in: [slope, some]}])");
   };
   expect_same_training(deck("squash").set("parallel={mesh: {dp: 4}, data: dp}"), deck("tanh"));

@@ -20,6 +20,8 @@ void PrintTo(const Case& row, std::ostream* out) { *out << row.name; }
 
 namespace {
 
+constexpr std::array kPrecisions{DType::f32, DType::f64};
+
 const OpTable& op_table() {
   static const OpTable table = ops::builtin_table();
   return table;

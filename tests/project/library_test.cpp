@@ -64,7 +64,7 @@ TEST_F(InstalledLibrary, TheHeatSolverLearnsTheSameOnAnyRanks) {
     return std::pair(after("error of the prediction"), after("change of the field"));
   };
   const auto [error, change] = errors(1, {});
-  EXPECT_LT(error, change / 4);
+  EXPECT_LT(error, change / 10);
   EXPECT_NEAR(errors(5, {}).first, error, 1e-8);
   EXPECT_NEAR(errors(2, {"parallel={mesh: {x: 2}, shard: {before: [_, _, _, x]}}"}).first, error,
               1e-8);
@@ -98,6 +98,8 @@ TEST_F(InstalledLibrary, R20AnOwnOpHasTheWholeCommandLine) {
     }
   }
 
+  train(weft, 1, "profiled", "output.profile=true");
+  EXPECT_THAT(home.read("profiled/profile.json"), HasSubstr("app.swish_grad"));
   EXPECT_THAT(succeed(weft, {"plan", deck, "--ranks", "8", "--json"}), HasSubstr("\"act\""));
   const std::string evaluated = succeed(weft, {"eval", "hybrid"}, 2);
   EXPECT_NEAR(std::stod(evaluated.substr(evaluated.find("\"loss\":") + 7)),

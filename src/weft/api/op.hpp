@@ -10,7 +10,7 @@ class Emitter;
 
 namespace weft::api {
 
-// What an op is applied to. The shapes are global ones.
+// What an op is applied to. `Op::shape` sees global shapes, and the others also those of parts.
 struct Signature {
   std::vector<Shape> operands;
   Attributes attributes;

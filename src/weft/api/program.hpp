@@ -24,7 +24,7 @@ class Environment {
 };
 
 struct RunOptions {
-  std::string cluster{};  // the file of a machine's description, or empty to measure
+  std::string cluster{};  // the file of a machine's description; by default WEFT_CLUSTER's
   bool progress_bar = false;
   // What the deck's time limit counts from.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();

@@ -24,8 +24,11 @@ std::string in_graph(const std::string& name) { return "app." + name; }
 
 api::Attributes attributes_of(const api::Op& op, const Attrs& attrs) {
   api::Attributes attributes = op.attributes;
-  for (auto& [key, value] : attributes)
-    value = std::ranges::find(attrs.entries(), in_graph(key), &Attrs::Entry::first)->second;
+  for (auto& [key, value] : attributes) {
+    const auto found = std::ranges::find(attrs.entries(), in_graph(key), &Attrs::Entry::first);
+    require(found != attrs.entries().end(), "a node has all attributes of its op");
+    value = found->second;
+  }
   return attributes;
 }
 

@@ -5,6 +5,7 @@
 
 #include "weft/library/deck.hpp"
 #include "weft/library/device.hpp"
+#include "weft/train/planning.hpp"
 #include "weft/train/trainer.hpp"
 
 namespace weft::api {
@@ -56,8 +57,9 @@ bool run(const Deck& deck, MPI_Comm communicator, const RunOptions& options) {
   train::Console console = world.is_root()
                                ? train::Console(std::cout, std::cerr, options.progress_bar)
                                : train::Console();
-  const train::Surroundings surroundings{console, train::Stopwatch(options.start), end_stalled_job,
-                                         options.cluster};
+  const train::Surroundings surroundings{
+      console, train::Stopwatch(options.start), end_stalled_job,
+      options.cluster.empty() ? train::usual_cluster_file() : options.cluster};
   return train::run(resolved.deck, resolved.ops, world, surroundings) == train::Ending::finished;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
@@ -10,8 +9,6 @@ namespace weft::sweep {
 
 // What must hold for every op. Each check returns a line for each fault.
 using Faults = std::vector<std::string>;
-
-constexpr std::array kPrecisions{DType::f32, DType::f64};
 
 inline double tolerance_of(DType precision) { return precision == DType::f32 ? 1e-5 : 1e-12; }
 

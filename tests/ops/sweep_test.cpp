@@ -12,7 +12,7 @@
 #include "weft/base/error.hpp"
 #include "weft/kernels/device.hpp"
 #include "weft/ops/table.hpp"
-#include "weft/sweep/interpreter.hpp"
+#include "weft/sweep/checks.hpp"
 
 namespace weft::sweep {
 

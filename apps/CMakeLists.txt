@@ -13,3 +13,5 @@ add_custom_command(OUTPUT ${fields}/log_permeability.npy ${fields}/pressure.npy
   COMMENT "Computing the fields for inputs/unet.yaml")
 add_custom_target(darcy_fields DEPENDS ${fields}/log_permeability.npy ${fields}/pressure.npy)
 add_dependencies(weft darcy_fields)
+
+add_subdirectory(corpus)

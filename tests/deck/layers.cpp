@@ -264,8 +264,9 @@ TEST(IndexLimits, CoverExactlyAnyRunOfAFlattenedInput) {
 TEST(IndexLimits, OfLabelsAllowTheIgnoredValue) {
   const Deck deck = parse(kClassifier, {"model.loss.ignore_index=9"});
   EXPECT_TRUE(deck.inputs.at(0).limits.empty());
-  EXPECT_THAT(deck.inputs.at(1).limits, ElementsAre(testing::FieldsAre(Box{}, 3, 9, "loss"),
-                                                    testing::FieldsAre(Box{}, 3, -100, "hits")));
+  EXPECT_THAT(deck.inputs.at(1).limits,
+              ElementsAre(testing::FieldsAre(Box{}, 3, 9, "loss", std::nullopt),
+                          testing::FieldsAre(Box{}, 3, -100, "hits", std::nullopt)));
 }
 
 std::string page(const std::string& name) {

@@ -8,9 +8,6 @@ using ops::Windows;
 
 Operand positive(const Shape& shape) { return {shape, 0.25, 3}; }
 Operand channels_last(const Shape& shape) { return {.shape = shape, .channels_last = true}; }
-Operand integers(const Shape& shape, double low, double high, DType dtype = DType::i32) {
-  return {shape, low, high, false, dtype};
-}
 
 double first(const Tensors& in, const Shape& at) { return in[0](at); }
 
@@ -27,14 +24,11 @@ Case function(Fn fn, const std::string& variant, const std::vector<Operand>& ope
 void add_functions(Cases& cases) {
   const Shape shape{3, 21};
   for (const Fn fn : {Fn::neg, Fn::abs, Fn::exp, Fn::expm1, Fn::sin, Fn::cos, Fn::tanh, Fn::sigmoid,
-                      Fn::relu, Fn::gelu, Fn::gelu_tanh}) {
+                      Fn::relu, Fn::gelu, Fn::gelu_tanh, Fn::gelu_slope, Fn::gelu_tanh_slope}) {
     cases.push_back(function(fn, "", {{shape}}, shape));
   }
   for (const Fn fn : {Fn::log, Fn::log1p, Fn::sqrt}) {
     cases.push_back(function(fn, "", {positive(shape)}, shape));
-  }
-  for (const Fn fn : {Fn::gelu_slope, Fn::gelu_tanh_slope}) {
-    cases.push_back(function(fn, "", {{shape}}, shape, Slope::refused));
   }
   for (const Fn fn : {Fn::add, Fn::sub, Fn::mul, Fn::div, Fn::maximum}) {
     cases.push_back(function(fn, "", {{shape}, positive(shape)}, shape));
@@ -412,7 +406,7 @@ const std::vector<Case>& all_cases() {
   static const Cases cases = [] {
     Cases all;
     for (const auto add : {add_functions, add_sources_and_identities, add_reductions, add_movement,
-                           add_products, add_windows, add_fused}) {
+                           add_products, add_windows, add_fused, add_sequences}) {
       add(all);
     }
     return all;

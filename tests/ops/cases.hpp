@@ -17,6 +17,10 @@ struct Operand {
   std::optional<DType> dtype;  // if it is not the precision under test
 };
 
+inline Operand integers(const Shape& shape, double low, double high, DType dtype = DType::i32) {
+  return {shape, low, high, false, dtype};
+}
+
 using Vals = std::vector<Val>;
 
 // What a case builds with.
@@ -42,6 +46,8 @@ struct Case {
   Reference reference;  // absent where tests/cpu checks the values
   Slope slope = Slope::measured;
 };
+
+void add_sequences(std::vector<Case>& cases);
 
 const std::vector<Case>& all_cases();
 

@@ -251,7 +251,8 @@ INSTANTIATE_TEST_SUITE_P(Ops, OpSweep, testing::ValuesIn(all_cases()),
 
 TEST(OpTable, EveryOpHasARowInTheSweep) {
   // These cannot be differentiated, so their place is in the backward pass of a row.
-  const std::set<std::string> backward_only{"attention_grad", "max_pool_grad", "norm_grad"};
+  const std::set<std::string> backward_only{"attention_grad", "crf_grad",  "ctc_grad",
+                                            "max_pool_grad",  "norm_grad", "recurrent_grad"};
   std::set<std::string> covered;
   for (const Case& row : all_cases()) {
     const Model model(row, DType::f64);

@@ -1,7 +1,7 @@
 weft_test(project LINKS weft_test_command GTest::gtest_main)
 target_compile_definitions(test_project PRIVATE
   WEFT_CMAKE="${CMAKE_COMMAND}" WEFT_BINARY_DIR="${PROJECT_BINARY_DIR}")
-add_dependencies(test_project weft-darcy)
+add_dependencies(test_project weft-corpus weft-darcy)
 
 option(WEFT_TEST_SLURM "Test the CPU job script under a Slurm of its own, as root" OFF)
 if(WEFT_TEST_SLURM)

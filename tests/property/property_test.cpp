@@ -20,14 +20,14 @@ int from_environment(const char* name, int fallback) {
   return text == nullptr ? fallback : std::stoi(text);
 }
 
-TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
+void expect_one_result(RandomModel (*draw_model)(Dice&), int usual_draws) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const int first = from_environment("WEFT_FIRST_DRAW", 0);
-  const int draws = from_environment("WEFT_DRAWS", 300);
+  const int draws = from_environment("WEFT_DRAWS", usual_draws);
   for (int draw = first; draw < first + draws; ++draw) {
     Dice dice(draw);
-    const RandomModel model = random_model(dice);
+    const RandomModel model = draw_model(dice);
     Trial trial{.deck = model.deck, .ranks = dice.between(2, kMostRanks)};
     trial.parallel = random_layout(dice, model, trial.ranks);
     // The second step is a smaller last batch, and so another program over the same state.
@@ -40,6 +40,12 @@ TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
     EXPECT_TRUE(result || rank != 0) << "draw " << draw << result.message() << model.deck;
   }
 }
+
+TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
+  expect_one_result(random_model, 300);
+}
+
+TEST(Property, SoDoSequencesAndControlFlow) { expect_one_result(random_program, 100); }
 
 }  // namespace
 }  // namespace weft::test

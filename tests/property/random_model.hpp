@@ -23,4 +23,7 @@ struct RandomModel {
 // A small f64 deck of random layers with random sizes.
 RandomModel random_model(Dice& dice);
 
+// The same with sequences, control flow, sparse tables and derivatives.
+RandomModel random_program(Dice& dice);
+
 }  // namespace weft::test

@@ -10,7 +10,7 @@ add_dependencies(test_plans darcy_fields)
 
 # Numbers at small sizes. Each test runs on as many of the 8 ranks as it needs.
 weft_test(scenarios RANKS 8 SOURCES layouts.cpp options.cpp pipelines.cpp pytorch.cpp
-  thin_gradients.cpp
+  regions.cpp thin_gradients.cpp
   LINKS weft_test_models weft_test_trial nlohmann_json::nlohmann_json)
 weft_test(allocations RANKS 4 SOURCES allocations.cpp LINKS weft_test_models weft_test_trial)
 
@@ -20,7 +20,7 @@ file(GLOB decks CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/inputs/*.yaml)
 foreach(deck IN LISTS decks)
   cmake_path(GET deck STEM name)
   set(overrides train.steps=2 output.checkpoint_every=never)
-  if(name MATCHES "fashion_mnist|resnet")
+  if(name MATCHES "fashion_mnist|resnet|branches")
     list(APPEND overrides "data.test.image.range=[0, 0.02]" "data.test.label.range=[0, 0.02]")
   endif()
   add_test(NAME example.${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3

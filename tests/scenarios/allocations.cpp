@@ -61,6 +61,11 @@ Usage usage(Trial trial, const std::string& precision) {
 std::vector<Trial> trials() {
   return {
       {model("layers"), 1},
+      {model("text"), 1},
+      {model("tagger"), 1},
+      {model("speech"), 1},
+      {model("bags"), 2, on_mesh("dp: 2")},
+      {model("control"), 2, on_mesh("dp: 2")},
       {model("cnn"), 4, on_mesh("dp: 4", "", "gradients: {hierarchical: true}, ranks_per_node: 2")},
       {model("unet"), 4, on_mesh("dp: 2, p: 2", "x: [dp, _, p]", "zero: {axis: dp, stage: 3}")},
       {model("llama"), 2, "{mesh: {sp: 2}, shard: {tokens: [_, sp]}}"},

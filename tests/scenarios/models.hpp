@@ -9,8 +9,8 @@ namespace weft::test {
 
 // The bytes of a file, given its path in the repository.
 std::string source_file(const std::string& path);
-// A small model of tests/fixtures: cnn, gpt, layers, llama, mlp or unet. They train under plain
-// SGD, which unlike Adam does not hide a gradient's scale, and in f64.
+// A small model of tests/fixtures, such as "gpt". They train under plain SGD,
+// which unlike Adam does not hide a gradient's scale, and in f64.
 std::string model(const std::string& name);
 
 struct Input {

@@ -116,6 +116,58 @@ TEST(PyTorch, TheOtherLayersAndLosses) {
                           {6, on_mesh("dp: 2, mp: 3", "a.weight: [mp], basis: [_, mp]")}});
 }
 
+TEST(PyTorch, TextOfDifferentLengths) {
+  expect_match("text",
+               {kIdleAxis,
+                {3, on_mesh("dp: 1, sp: 3", "words: [_, sp]")},
+                {2, "{mesh: {pp: 2}, pipeline: {axis: pp}, micro_batches: 3, recompute: [lstm]}"},
+                {6, on_mesh("dp: 3, mp: 2", "lstm.weight_*: [mp], attn.q.weight: [mp]")}});
+}
+
+TEST(PyTorch, SparseTables) {
+  for (const char* name : {"bags", "sparse_adagrad", "sparse_adam"}) {
+    expect_match(name,
+                 {{3, on_mesh("dp: 3", "", "zero: {axis: dp, stage: 3}")},
+                  {3, on_mesh("dp: 3", "embed.weight: [dp]")},
+                  {2, on_mesh("dp: 2", "", "micro_batches: 2, passes: {in_place: false}")},
+                  {2, "{mesh: {pp: 2}, pipeline: {axis: pp, cuts: [heading]}, micro_batches: 2}"},
+                  {8, on_mesh("dp: 2, rows: 2, mp: 2", "embed.weight: [rows, mp]")}});
+  }
+  auto [dense, expected] = load("bags");
+  dense.overrides.emplace_back("vars.sparse=false");
+  EXPECT_TRUE(gives(dense, expected, {1e-11, 1e-14}));
+}
+
+// The twin lists every path, for the loss and for the best one.
+TEST(PyTorch, TaggerWithCrf) {
+  expect_match("tagger",
+               {kIdleAxis,
+                {2, on_mesh("dp: 2", "", "micro_batches: 2, zero: {axis: dp, stage: 2}")},
+                {6, on_mesh("dp: 2, mp: 3", "scores.weight: [mp], loss.transitions: [mp]")}});
+}
+
+TEST(PyTorch, SpeechWithCtc) {
+  expect_match("speech", {kIdleAxis,
+                          {3, on_mesh("dp: 1, sp: 3", "frames: [_, sp], letters: [_, sp]")},
+                          {8, on_mesh("dp: 4, mp: 2", "conv.weight: [mp], logits.weight: [mp]")}});
+}
+
+TEST(PyTorch, NestedLoopsAndBranches) {
+  const std::string pins =
+      "outer.mix.weight: [mp], outer.inner.fc.weight: [_, mp], routed.else.up.weight: [mp]";
+  expect_match("control", {kIdleAxis,
+                           {8, on_mesh("dp: 8", "", "zero: {axis: dp, stage: 3}")},
+                           {3, "{mesh: {pp: 3}, pipeline: {axis: pp}, recompute: [outer.*]}"},
+                           {4, on_mesh("dp: 2, mp: 2", pins)}});
+}
+
+TEST(PyTorch, DerivativesInTheLoss) {
+  expect_match("physics", {kIdleAxis,
+                           {2, "{mesh: {pp: 2}, pipeline: {axis: pp}, micro_batches: 2}"},
+                           {6, on_mesh("dp: 3, mp: 2", "a.weight: [mp], attn.k.weight: [mp]")},
+                           {3, on_mesh("dp: 3")}});
+}
+
 TEST(PyTorch, OptimizersAndSchedules) {
   const std::string pins = "up.weight: [mp], down.weight: [_, mp]";
   const std::string stages = "pipeline: {axis: pp, cuts: [down]}, micro_batches: 2";

@@ -241,6 +241,9 @@ class Runner {
   // How many different values an integer input takes.
   double choices(const std::string& name) const {
     Index count = 1 << 10;
+    for (const RaggedDim& dim : deck_.data.ragged) {
+      if (dim.input() == name) count = dim.buckets.back() + 1;
+    }
     for (const InputSpec& input : deck_.inputs) {
       if (input.name != name) continue;
       for (const IndexLimit& limit : input.limits) count = std::min(count, limit.limit);

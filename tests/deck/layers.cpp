@@ -83,7 +83,6 @@ TEST(Layers, RefuseWhatDoesNotFit) {
            {"op: linear, features: 3, tie: v, init: {normal: 1}", "has no effect"},
            {"op: linear, features: 3, init: {normal: 1, uniform: 1}", "exactly one of"},
            {"op: embedding, in: seq, rows: 3, features: 3", "must have dtype i32 or i64"},
-           {"op: embedding, in: ids, rows: 3, features: 3, sparse: true", "not supported yet"},
            {"op: position_embedding, in: seq, rows: 4", "the sequence has length 5"},
            {"op: attention, in: seq, heads: 5", "12 features do not divide into 5 heads"},
            {"op: attention, in: seq, heads: 4, kv_heads: 3", "must divide 'heads'"},

@@ -43,7 +43,7 @@ TEST(Data, RefusesSlips) {
       {"data.train.xx={random: 2}", "unknown input 'xx' in data.train; did you mean 'x'?"},
       {"data.train.x={scale: 2}", "needs 'file' or 'random'"},
       {"data.train.x.file=a.npy", "does not go with 'random'"},
-      {"data.train.x.random=uniform", "must be 'normal' or an integer"},
+      {"data.train.x.random=gamma", "must be 'normal', 'uniform' or an integer"},
       {"data.test.x.offset=1", "needs 'window'"},
       {"data.test.x.range=[0.9, 0.1]", "two rising fractions"},
       {"data.test.x.range=[0, 90]", "must be at most 1"},

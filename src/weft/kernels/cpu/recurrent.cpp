@@ -7,6 +7,7 @@
 
 #include "weft/kernels/cells.hpp"
 #include "weft/kernels/cpu/factories.hpp"
+#include "weft/kernels/cpu/lookahead.hpp"
 #include "weft/kernels/cpu/register_tile.hpp"
 #include "weft/kernels/cpu/workers.hpp"
 
@@ -15,24 +16,31 @@ namespace {
 
 // Of a panel, this much depth stays in the first-level cache while all rows pass it.
 constexpr Index kDepthBlock = 128;
+constexpr Index kDepthPerFetch = 16;
 
 template <class T, Index kRows, Index kVectors>
-void multiply_tile(Tile<const T> a, const T* panel, Index depth, bool adds, Tile<T> c) {
+void multiply_tile(Tile<const T> a, const T* panel, Index depth, bool adds, Tile<T> c,
+                   Lookahead& lookahead) {
   RegisterTile<Exact<T>, kRows, kVectors> tile;
   if (adds) tile.load(c);
-  for (Index k = 0; k < depth; ++k) tile.add(a.data + k, a.stride, panel + k * kTileColumns<T>);
+  for (Index first = 0; first < depth; first += kDepthPerFetch) {
+    lookahead.advance();
+    const Index end = std::min(first + kDepthPerFetch, depth);
+    for (Index k = first; k < end; ++k) tile.add(a.data + k, a.stride, panel + k * kTileColumns<T>);
+  }
   tile.store({}, c);
 }
 
 template <class T, Index kVectors, Index kRows = kTileRows>
-void multiply_rows(Tile<const T> a, const T* panel, Index rows, Index depth, bool adds, Tile<T> c) {
+void multiply_rows(Tile<const T> a, const T* panel, Index rows, Index depth, bool adds, Tile<T> c,
+                   Lookahead& lookahead) {
   Index row = 0;
   for (; row + kRows <= rows; row += kRows)
-    multiply_tile<T, kRows, kVectors>(a.from(row), panel, depth, adds, c.from(row));
+    multiply_tile<T, kRows, kVectors>(a.from(row), panel, depth, adds, c.from(row), lookahead);
   if constexpr (kRows > 1) {
     if (row < rows)
       multiply_rows<T, kVectors, kRows / 2>(a.from(row), panel, rows - row, depth, adds,
-                                            c.from(row));
+                                            c.from(row), lookahead);
   }
 }
 
@@ -94,7 +102,9 @@ class Recurrent final : public Kernel {
   }
 
   // Each sum runs through the depth in order, so its bits do not depend on the other rows.
-  void multiply(Tile<const T> a, const T* panels, Index rows, Tile<T> c) const {
+  void multiply(Tile<const T> a, const T* panels, Index rows, Tile<T> c,
+                Lookahead lookahead) const {
+    lookahead.spread(panels_ * ceil_div(rows, kTileRows) * ceil_div(depth_, kDepthPerFetch));
     static_assert(kTileVectors == 3);
     for (Index panel = 0; panel < panels_; ++panel) {
       const Index vectors = ceil_div(columns_ - panel * kColumns, kLanes<T>);
@@ -103,9 +113,25 @@ class Recurrent final : public Kernel {
                                       : multiply_rows<T, 1>;
       for (Index k = 0; k < depth_; k += kDepthBlock) {
         part(a.from(0, k), panels + (panel * depth_ + k) * kColumns, rows,
-             std::min(kDepthBlock, depth_ - k), k > 0, c.from(0, panel * kColumns));
+             std::min(kDepthBlock, depth_ - k), k > 0, c.from(0, panel * kColumns), lookahead);
       }
     }
+  }
+
+  // What the cells of one time read and write. The samples lie too far apart for the hardware to
+  // foresee that, so it is fetched during the product before them.
+  Lookahead rows_at(const Launch& launch, Range samples, Index time) const {
+    Lookahead lookahead;
+    const auto add = [&](const void* tensor, Index elements) {
+      const Index bytes = elements * Index{sizeof(T)};
+      lookahead.add({static_cast<const char*>(tensor) + (samples.lo * p_.times + time) * bytes,
+                     samples.size(), bytes, p_.times * bytes});
+    };
+    add(launch.inputs[0], columns_);
+    add(p_.backward ? launch.inputs[4] : launch.outputs[2], p_.gates + p_.width);
+    for (void* output : launch.outputs.first(std::min<std::size_t>(launch.outputs.size(), 2)))
+      add(output, depth_);
+    return lookahead;
   }
 
   void work(const Launch& launch, std::span<Index> samples, const T* panels,
@@ -113,6 +139,7 @@ class Recurrent final : public Kernel {
     const Cell cell(launch, p_.width);
     const auto* lengths = static_cast<const T*>(launch.inputs[2]);
     const auto length_of = [&](Index sample) { return count_within(lengths[sample], p_.times); };
+    const Index first = samples[0];
     std::ranges::sort(samples, std::greater{}, length_of);
     const Index count = length(samples);
     const Index width = p_.width;
@@ -131,8 +158,14 @@ class Recurrent final : public Kernel {
       const Index running =
           std::ranges::partition_point(samples, [&](Index s) { return length_of(s) > step; }) -
           samples.begin();
+      const auto ahead = [&](Index next) {
+        const bool alike = p_.reverse ? length_of(samples.back()) == steps : running == count;
+        return alike ? rows_at(launch, {first, first + count}, p_.reverse ? steps - 1 - next : next)
+                     : Lookahead();
+      };
       if (!p_.backward && step > 0)
-        multiply({rows.state, state_stride_}, panels, running, {rows.gates, gate_stride_});
+        multiply({rows.state, state_stride_}, panels, running, {rows.gates, gate_stride_},
+                 ahead(step));
       for (Index row = 0; row < running; ++row) {
         const Index at =
             samples[row] * p_.times + (p_.reverse ? length_of(samples[row]) - 1 - step : step);
@@ -142,7 +175,8 @@ class Recurrent final : public Kernel {
         for (Index j = 0; j < width; ++j) cell.step(at, j, own);
       }
       if (p_.backward && step > 0)
-        multiply({rows.gates, gate_stride_}, panels, running, {rows.state, state_stride_});
+        multiply({rows.gates, gate_stride_}, panels, running, {rows.state, state_stride_},
+                 ahead(step - 1));
     }
   }
 

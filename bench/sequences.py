@@ -1,11 +1,13 @@
-"""Times an LSTM against PyTorch's, and a sparse table's step against the size of the table."""
+"""Times an LSTM against PyTorch's, sparse tables of two sizes, and what buckets and `if` save."""
 
 import argparse
 import json
+import statistics
 from collections.abc import Sequence
 
 from common import (
     DECKS,
+    ROOT,
     WARM_UP_STEPS,
     add_build_option,
     cores,
@@ -64,9 +66,28 @@ def compare_tables(weft: str, rounds: int) -> None:
         print_row(kind, layout, f"{1e3 * small:.2f}", f"{1e3 * large:.2f}", change)
 
 
+def compare_savings(weft: str, rounds: int) -> None:
+    """The mean of an epoch's steps, since those of different buckets differ."""
+    print_header("Saving", "Without, ms", "With, ms")
+    tagger = [str(ROOT / "inputs" / "tagger_crf.yaml"), "train.epochs=1", "data.test=null"]
+    routed = [str(DECKS / "routed.yaml")]
+    for name, deck, off in [
+        ("buckets", tagger, "data.buckets=null"),
+        ("if", routed, "vars.result=both"),
+    ]:
+        means = [
+            min(
+                statistics.mean(step["seconds"] for step in train([weft], cores(), arguments))
+                for _ in range(rounds)
+            )
+            for arguments in ([*deck, off], deck)
+        ]
+        print_row(name, *(f"{1e3 * seconds:.1f}" for seconds in means))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["lstm", "sparse"])
+    parser.add_argument("what", choices=["lstm", "sparse", "savings"])
     parser.add_argument("--rounds", type=int, default=2, help="runs of each (default: 2)")
     add_build_option(parser)
     add_environment_option(parser)
@@ -75,8 +96,10 @@ def main() -> None:
     print(machine())
     if options.what == "lstm":
         compare_lstms(weft, str(install(options.environment)), options.rounds)
-    else:
+    elif options.what == "sparse":
         compare_tables(weft, options.rounds)
+    else:
+        compare_savings(weft, options.rounds)
 
 
 if __name__ == "__main__":

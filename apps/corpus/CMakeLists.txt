@@ -1,5 +1,7 @@
 add_executable(weft-corpus fortunes.cpp main.cpp speech.cpp)
 target_link_libraries(weft-corpus PRIVATE weft_io HDF5::HDF5)
+set_target_properties(weft-corpus PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS weft-corpus)
 
 # The sequences of the example decks lie beside them. Those from real text need Debian's fortunes.
 set(WEFT_FORTUNES /usr/share/games/fortunes CACHE PATH "The texts for the example decks")

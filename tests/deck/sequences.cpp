@@ -43,7 +43,7 @@ TEST(Ragged, NoLayerMixesPaddingIn) {
       {"{op: matmul, in: [x, x], transpose_b: true}", mixes},
       {"{op: mean, in: x, dims: [0]}", mixes},
       {"{op: conv, in: x, channels: 2, kernel: 1}", mixes},
-      {"{op: batch_norm, in: x}", mixes},
+      {"{op: batch_norm, in: x}", "its channels are a ragged dim"},
       {"{op: transpose, in: x, order: [0, 2, 1]}, {op: linear, features: 2}", mixes},
       {"{op: transpose, in: x, order: [0, 2, 1]}, {op: lstm, features: 2}",
        "the ragged dim of [4, 3, 8] is 2"},

@@ -36,6 +36,45 @@ StepOutcome with_targets(const Array& z, const std::string& layers, const Array&
   return run(trial).steps.at(0);
 }
 
+Values of_layer(const std::string& layer, const Array& z) {
+  Trial trial = on_parameter(z, "{name: y, op: " + layer + "}, {op: sum, name: loss}");
+  trial.outputs = {"y"};
+  return run(trial).steps.at(0).outputs.at("y").values;
+}
+
+TEST(Comparisons, GiveOneOrZeroAndFailOnNaN) {
+  const Array z{{4}, {0, 1, 2, std::nan("")}};
+  const std::map<std::string, Values> expected{
+      {"less", {1, 0, 0, 0}},          {"less_equal", {1, 1, 0, 0}}, {"greater", {0, 0, 1, 0}},
+      {"greater_equal", {0, 1, 1, 0}}, {"equal", {0, 1, 0, 0}},      {"not_equal", {1, 0, 1, 1}}};
+  for (const auto& [op, values] : expected)
+    EXPECT_EQ(of_layer(op + ", in: [z, 1]", z), values) << op;
+}
+
+TEST(Logic, TakesAnyNumberButZeroForTrue) {
+  const Array z{{2, 2}, {0, -3, 0, 2}};
+  const auto with_transpose = [&](const std::string& op) {
+    Trial trial = on_parameter(z, "{op: transpose, name: t, order: [1, 0]}, {op: " + op +
+                                      ", name: y, in: [z, t]}, {op: sum, name: loss}");
+    trial.outputs = {"y"};
+    return run(trial).steps.at(0).outputs.at("y").values;
+  };
+  EXPECT_EQ(with_transpose("logical_and"), (Values{0, 0, 0, 1}));
+  EXPECT_EQ(with_transpose("logical_or"), (Values{0, 1, 1, 1}));
+  EXPECT_EQ(with_transpose("minimum"), (Values{0, -3, -3, 2}));
+  EXPECT_EQ(with_transpose("maximum"), (Values{0, 0, 0, 2}));
+  EXPECT_EQ(of_layer("logical_not", z), (Values{1, 0, 1, 0}));
+  EXPECT_EQ(of_layer("where, in: [z, z, 7]", z), (Values{7, -3, 7, 2}));
+}
+
+TEST(TensorArrays, HaveNoEntryOutsideTheirRange) {
+  const Array z{{2, 2}, {1, 2, 3, 4}};
+  EXPECT_EQ(of_layer("array_read, in: [z, 1]", z), (Values{2, 4}));
+  EXPECT_EQ(of_layer("array_read, in: [z, 2]", z), (Values{0, 0}));
+  EXPECT_EQ(of_layer("array_write, in: [z, 0, 9]", z), (Values{9, 2, 9, 4}));
+  EXPECT_EQ(of_layer("array_write, in: [z, -1, 9]", z), z.values);
+}
+
 constexpr const char* kCrossEntropy = "{op: cross_entropy, name: loss, in: [z, y]}";
 
 TEST(CrossEntropy, TakesMaskedClassesAndWhollyMaskedRowsThatAreIgnored) {

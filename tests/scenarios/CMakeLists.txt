@@ -4,7 +4,8 @@ target_compile_definitions(weft_test_models PRIVATE WEFT_SOURCE_DIR="${PROJECT_S
 target_link_libraries(weft_test_models PUBLIC fmt::fmt)
 
 # Structure at full size, from plans alone.
-weft_test(plans SOURCES examples.cpp plan.cpp plan_layouts.cpp plan_strategies.cpp
+weft_test(plans SOURCES examples.cpp plan.cpp plan_layouts.cpp plan_sequences.cpp
+  plan_strategies.cpp
   LINKS weft_test_models weft_report nlohmann_json::nlohmann_json GTest::gtest_main)
 add_dependencies(test_plans darcy_fields)
 

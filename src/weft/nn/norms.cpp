@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
 #include "weft/nn/sequences.hpp"
 
@@ -87,6 +88,8 @@ Val batch_norm(LayerCall& call) {
   expect_dims(x, 2, kMaxDims, "[batch, channels, ...]");
   const bool sync = call.attrs.flag("sync");
   const std::optional<Ragged> ragged = heed_lengths_in(call, {2, 3, 4, 5, 6, 7});
+  if (!ragged && ragged_of(call.operands[0]))
+    throw InputError("its channels are a ragged dim; transpose it");
   Statistics stats;
   if (call.mode.training) {
     stats = sync && !call.mode.micro_batched ? batch_statistics(x, ragged)

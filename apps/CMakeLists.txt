@@ -14,6 +14,8 @@ add_custom_command(OUTPUT ${fields}/log_permeability.npy ${fields}/pressure.npy
 add_custom_target(darcy_fields DEPENDS ${fields}/log_permeability.npy ${fields}/pressure.npy)
 add_dependencies(weft darcy_fields)
 
+add_subdirectory(corpus)
+
 # These are projects of their own, which a test builds against an installed Weft. Here they give
 # the lint its compile commands, and are built only if named.
 if(NOT WEFT_CUDA)

@@ -4,7 +4,7 @@ foreach(test IN ITEMS test_project test_installed_library)
   target_compile_definitions(${test} PRIVATE
     WEFT_CMAKE="${CMAKE_COMMAND}" WEFT_BINARY_DIR="${PROJECT_BINARY_DIR}"
     WEFT_GENERATOR="${CMAKE_GENERATOR}" WEFT_COMPILER="${CMAKE_CXX_COMPILER}")
-  add_dependencies(${test} weft-darcy weft_archive)
+  add_dependencies(${test} weft-corpus weft-darcy weft_archive)
 endforeach()
 if(WEFT_CUDA)
   # The examples would need a GPU.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the library's tests share. They are written for 4 ranks, and see only the installed API.
+// What the library's tests share. They are written for 4 ranks.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,9 +1,13 @@
 #include <cmath>
 #include <fstream>
+#include <sstream>
 
 #include "library/arrays.hpp"
 #include "support/command.hpp"
 #include "weft/api/program.hpp"
+#include "weft/comm/world.hpp"
+#include "weft/inference/commands.hpp"
+#include "weft/ops/table.hpp"
 
 namespace weft::api::test {
 namespace {
@@ -200,7 +204,10 @@ TEST(Model, GoesOnFromACheckpointInAnotherLayout) {
 
   Model started = spread(kByData, Deck::parse(kClassifier).set("train.init", file));
   Model forward = spread(kByData, Deck::parse(kClassifier).set("train=null"));
-  forward.restore(file);
+  std::ostringstream log;
+  inference::export_model({file, directory / "model.h5"}, ops::builtin_table(),
+                          comm::World(MPI_COMM_WORLD), log);
+  forward.restore(directory / "model.h5");
   EXPECT_EQ(started.steps(), 0);
   const Whole<double> saved = state_of(started, "up.weight");
   expect_near(state_of(forward, "up.weight"), saved, 1e-7);

@@ -160,6 +160,19 @@ TEST(Model, KeepsWhatLiesBetweenTheElementsOfADeviceArray) {
     EXPECT_EQ(column[i], i % 2 == 0 ? samples.x.values[i / 2 * 6 + 4] : -1);
 }
 
+TEST(Model, PredictsWithALayerThatTheLossDoesNotUse) {
+  Deck deck = Deck::parse(kClassifier);
+  deck.layer("linear", "aside", {"act"}, {{"features", 2}});
+  Model serial = alone(deck);
+  Model model = spread(kHybrid, deck);
+  const Samples samples;
+  Whole<double> expected = room_for(serial, "aside");
+  Whole<double> actual = expected;
+  serial.predict(samples.whole(), {{"aside", expected.into()}});
+  model.predict(samples.shared(), {{"aside", actual.into()}});
+  expect_near(actual, expected);
+}
+
 TEST(Model, BuiltInCodeIsTheDecksAndRunsOnAPartOfTheRanks) {
   Deck deck;
   deck.input("x", {6})

@@ -159,6 +159,42 @@ TEST(OwnOps, WorkInBlocksUnderConditionsAndTwiceDifferentiated) {
   expect_same_training(deck("squash").set("parallel={mesh: {dp: 4}, data: dp}"), deck("tanh"));
 }
 
+// It picks one element of each row, which therefore stays whole.
+TEST(OwnOps, TakeIntegersAndRaggedOperands) {
+  const Op pick{.name = "pick",
+                .operands = 2,
+                .shape = [](const Signature& op) { return op.operands[1]; },
+                .rule = always("... _, ... -> ..."),
+                .kernel = elements([](const Launch& launch, Index i) {
+                  const Shard& rows = launch.operands[0];
+                  return load(rows, i * rows.shape.back() + launch.operands[1].as<Index>()[i]);
+                })};
+  Deck deck({pick, shift()});
+  deck.input("x", {4, 5})
+      .input("at", {4}, DType::i64)
+      .layer("pick", "y", {"x", "at"})
+      .set("inputs.x.ragged", true)
+      .set("inputs.at.ragged", true)
+      .set("data.batch", 3)
+      .set("parallel.mesh={a: 2, b: 2}")
+      .pin("x", {"_", "a", "b"});
+  const Whole<double> x = numbers({3, 4, 5}, 0);
+  const Whole<Index> at = integers({3, 4}, 5);
+  const Whole<Index> lengths{{3}, {4, 1, 2}};
+  Whole<double> expected = numbers({3, 4}, 1);
+  Whole<double> y = expected;
+  for (Index i = 0; i < 12; ++i)
+    expected.values[i] = i % 4 < lengths.values[i / 4] ? x.values[i * 5 + at.values[i]] : 0;
+  Model(deck, MPI_COMM_WORLD)
+      .predict({{{"x", x.share(2)}, {"at", at.share(1)}, {"time:lengths", lengths.share(0)}}},
+               {{"y", y.into()}});
+  expect_near(y, expected, 0);
+
+  deck.layer("shift", "moved", {}, {{"by", 1}});
+  EXPECT_THAT(refusal([&] { Model(deck, MPI_COMM_WORLD); }),
+              HasSubstr("cannot keep its padding apart"));
+}
+
 TEST(OwnOps, GetF32UnderMixedPrecision) {
   const auto deck = [](const std::string& op) {
     return Deck::parse(kOwn, own_ops())

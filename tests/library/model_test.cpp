@@ -37,6 +37,8 @@ train:
 constexpr char kByData[] = "{mesh: {dp: 4}, data: dp}";
 constexpr char kHybrid[] =
     "{mesh: {dp: 2, mp: 2}, data: dp, shard: {up.weight: [mp]}, zero: {stage: 3}}";
+constexpr char kPipeline[] =
+    "{mesh: {pp: 2, dp: 2}, data: dp, pipeline: {axis: pp, cuts: [logits]}, micro_batches: 3}";
 
 Model alone(const Deck& deck = Deck::parse(kClassifier)) { return {deck, MPI_COMM_SELF}; }
 
@@ -116,9 +118,8 @@ TEST(Model, ComputesWhatPlainLoopsDo) {
 }
 
 TEST(Model, AnyBoxesAndAnyLayoutGiveTheResultOfOneRank) {
-  for (const char* layout : {kByData, kHybrid, "auto", "{mesh: {x: 4}, shard: {x: [_, x]}}",
-                             "{mesh: {pp: 2, dp: 2}, data: dp, pipeline: {axis: pp, cuts: "
-                             "[logits]}, micro_batches: 3}"}) {
+  for (const char* layout :
+       {kByData, kHybrid, "auto", "{mesh: {x: 4}, shard: {x: [_, x]}}", kPipeline}) {
     SCOPED_TRACE(layout);
     Model serial = alone();
     Model model = spread(layout);

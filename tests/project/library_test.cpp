@@ -30,7 +30,7 @@ class InstalledLibrary : public testing::Test {
 
   void build(const std::string& example) const {
     succeed(WEFT_CMAKE, {"-S", home / "prefix/share/weft/apps" / example, "-B", home / "build",
-                         "-G", WEFT_GENERATOR, "-DCMAKE_CXX_COMPILER=" WEFT_COMPILER,
+                         "-G", WEFT_GENERATOR, std::string("-DCMAKE_CXX_COMPILER=") + WEFT_COMPILER,
                          "-DCMAKE_PREFIX_PATH=" + (home / "prefix").string()});
     const std::string commands = succeed(WEFT_CMAKE, {"--build", home / "build", "--verbose"});
     EXPECT_THAT(commands, HasSubstr("libweft.a"));

@@ -53,6 +53,9 @@ TEST(Ragged, NoLayerMixesPaddingIn) {
        "-1}, {op: add, in: [a, b]}",
        "where 'time' has 1, they have 1 and 0"},
       {"{op: slice, in: x, dim: 1, start: -2}", "cannot count from the end"},
+      {"{op: slice, name: a, in: x, dim: 1, stop: 1}, {op: constant, name: b, shape: [batch, 2, "
+       "3], value: 0}, {op: mse, in: [a, b]}",
+       "does not broadcast"},
       {"{op: lengths, in: p}", "no ragged dim"},
   });
 }
@@ -92,6 +95,8 @@ TEST(ControlFlow, NamesWhatDoesNotFit) {
       {"{op: if, in: p, condition: key, then: wider}",
        "gives shape [4, 5], but where the condition fails"},
       {"{op: if, in: p, condition: key, then: mixing}", "(softmax) combines samples"},
+      {"{op: concat, in: [p, p]}, {op: slice, stop: 4}, {op: if, condition: key, then: mixing}",
+       "combines samples"},
       {"{op: if, in: p, condition: key, then: counting}", "cannot be in an 'if' or a 'while'"},
       {"{op: if, in: [p, p], condition: key, then: pair, else: same}",
        "has 2 outputs, but 'else' has 1"},
@@ -110,12 +115,40 @@ TEST(ControlFlow, ALoopHasItsParametersOnceAndMayChangeItsMaximum) {
   const auto looping = [](const char* most) {
     return parse(deck_of(std::string("{op: linear, in: p, features: 5}, {op: while, name: w, "
                                      "condition: positive, body: wider, max: ") +
-                         most + "}"));
+                         most + "}, {op: relu}"));
   };
   const Strings names = graph_of(looping("3")).all_names();
   EXPECT_EQ(std::ranges::count_if(names, [](auto& name) { return name.ends_with(".weight"); }), 2);
   EXPECT_THAT(names, testing::IsSupersetOf({"w.linear_0.weight", "w.2.linear_0"}));
   EXPECT_EQ(model_identity(looping("3"), table()), model_identity(looping("7"), table()));
+}
+
+TEST(ControlFlow, WhatALoopCarriesIsPartOfTheModel) {
+  const std::string deck =
+      deck_of("{op: while, in: [p, p], condition: positive, body: pair, max: 2}");
+  EXPECT_NE(model_identity(parse(deck), table()),
+            model_identity(parse(deck, {"blocks.pair.outputs=[b, sum]"}), table()));
+}
+
+TEST(ControlFlow, ANameMeansTheSameInEveryRound) {
+  const Graph graph = graph_of(
+      parse(deck_of("{op: param, name: w, shape: [3]}, {op: while, name: r, in: p, condition: "
+                    "positive, body: same, max: 2}"),
+            {"blocks.same=[{op: add, name: a, in: [input, w]}, {op: param, name: w, shape: [3]}, "
+             "{op: linear, name: fc, in: a, features: 3}, {op: linear, name: tied, features: 3, "
+             "tie: fc.weight}]"}));
+  const auto inputs_of = [&](const char* name) {
+    return std::ranges::find(graph.layers, name, &Layer::name)->inputs;
+  };
+  EXPECT_EQ(inputs_of("r.1.a")[1], graph.find("w"));
+  EXPECT_EQ(inputs_of("r.1.tied")[1], graph.find("r.fc.weight"));
+}
+
+TEST(Blocks, PassOnTheCountOfALoss) {
+  const Graph graph = graph_of(parse(deck_of("{block: same, name: loss, in: x}"),
+                                     {"blocks.same=[{op: mse, name: y, in: [input, 0]}]"}));
+  EXPECT_NE(graph.find("loss:count"), kNone);
+  EXPECT_EQ(graph.find("loss:count"), graph.find("loss.y:count"));
 }
 
 TEST(Blocks, PassSeveralValuesFromCopyToCopy) {
@@ -153,7 +186,7 @@ TEST(SparseTables, RefuseWhatWouldMoveOtherRows) {
 TEST(Losses, EachTermIsAMetric) {
   const Deck deck = parse(kClassifier, {"model.loss.name=main", "train.loss={main: 2, hits: 0}"});
   EXPECT_EQ(deck.train.metrics, (Strings{"main", "hits"}));
-  expect_overrides_refused({{"train.loss=[loss, hits]", "cannot be named 'loss'"},
+  expect_overrides_refused({{"train.loss=[loss, hits]", "give this layer another name"},
                             {"train.loss=[hits]", "the name 'loss' is that of the sum"},
                             {"train.loss={head: 1}", "must be a single number"},
                             {"train.loss=[]", "names no layer"}});

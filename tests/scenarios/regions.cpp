@@ -64,6 +64,32 @@ TEST(While, OneConditionStopsTheWholeBatch) {
   }
 }
 
+// The third round would divide by zero.
+TEST(While, ARoundThatNoSampleReachesAddsNothingToAGradient) {
+  Trial trial{make_deck(5, {{"x", "3"}, {"n", "", 3}}, R"(
+  - {op: param, name: rate, shape: []}
+  - {op: while, name: loop, in: [x, 0], condition: more, body: step, max: 2}
+  - {op: mse, name: loss, in: [loop, 1]}
+blocks:
+  more: [{op: less, in: [input.1, n]}]
+  step:
+    outputs: [next, count]
+    layers:
+      - {op: sub, name: left, in: [2, input.1]}
+      - {op: div, name: gain, in: [rate, left]}
+      - {op: mul, name: next, in: [input, gain]}
+      - {op: add, name: count, in: [input.1, 1]})")};
+  trial.feeds = {{{"n", {{5}, {0, 1, 0, 2, 1}}}}};
+  trial.gradients = true;
+  const Outcome expected = run(trial);
+  trial.overrides = {"model.loop.max=3"};
+  for (const Spread& spread : kRanks) {
+    trial.ranks = spread.ranks;
+    trial.parallel = spread.parallel;
+    EXPECT_TRUE(gives(trial, expected));
+  }
+}
+
 const std::string kBranches = R"(
 blocks:
   convolving:

@@ -122,6 +122,8 @@ Graph serial_graph(const Deck& deck, const OpTable& ops, const ParallelSettings&
                    const Request& request, int replicas) {
   Graph graph = build_model(deck, {request.batch, request.padded}, request.training, ops);
   Builder builder(graph, ops);
+  // A deck's own batch may be one sample, which nothing can combine with another.
+  nn::check_regions(graph);
   std::vector<std::string> fetched = request.outputs;
   for (std::string& name : fetched) {
     const ValueId value = graph.find(name);

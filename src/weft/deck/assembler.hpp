@@ -114,6 +114,7 @@ class Assembler {
   // ---- Control flow
   Condition add_condition(const std::string& name, Val holds, const Attrs& attrs, const Item& item,
                           const std::string& owner);
+  std::string described(const std::vector<Val>& values) const;  // for the identity
   Val add_if(const Item& item);
   Val add_while(const Item& item);
 

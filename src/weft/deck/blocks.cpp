@@ -144,14 +144,19 @@ std::vector<Val> Assembler::add_copy(const Frame& frame, const Item& item) {
 void Assembler::name_outputs(const Block& block, const std::vector<Val>& outputs,
                              const std::string& name, const Scope& scope,
                              const std::string& where) {
-  builder_.name(outputs[0], name);
-  enter_names(where);
+  const auto add_name = [&](Val output, const std::string& alias) {
+    builder_.name(output, alias);
+    // An evaluation weights a mean by its count, under whichever name it knows the mean.
+    if (const auto count = values_.find(first_names_.at(output.id) + ":count");
+        count != values_.end())
+      builder_.name(builder_.val(count->second.value), alias + ":count");
+    enter_names(where);
+  };
+  add_name(outputs[0], name);
   for (int i = 0; i < length(block.outputs); ++i) {
     const std::string alias = name + "." + scope.text(block.outputs[i], "an output");
     const auto known = values_.find(alias);
-    if (known == values_.end() || known->second.value != outputs[i].id)
-      builder_.name(outputs[i], alias);
-    enter_names(where);
+    if (known == values_.end() || known->second.value != outputs[i].id) add_name(outputs[i], alias);
   }
 }
 

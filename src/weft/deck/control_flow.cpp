@@ -83,6 +83,10 @@ Assembler::Condition Assembler::add_condition(const std::string& name, Val holds
   return {last.op->name == "condition" ? result : builder_.val(last.inputs[0]), result};
 }
 
+std::string Assembler::described(const std::vector<Val>& values) const {
+  return join(values, [&](Val x) { return first_names_.at(x.id); });
+}
+
 Val Assembler::add_if(const Item& item) {
   const Frame& frame = item.frame;
   const std::string name = item.name();
@@ -129,6 +133,8 @@ Val Assembler::add_if(const Item& item) {
     merged.push_back(add_implied(closing(), fmt::format("{}._result_{}", name, i),
                                  {holds, results[0][i], results[1][i]}, {}, item.where(), owner));
   }
+  for (const std::vector<Val>& branch : results)
+    identify(fmt::format("{}: gives {}", name, described(branch)));
   name_outputs(blocks[0], merged, name, scope, item.where());
   return merged[0];
 }
@@ -144,8 +150,7 @@ Val Assembler::add_while(const Item& item) {
   check_used(use, {test, body}, owner);
   std::vector<Val> carried = arguments_of(item, use, owner);
   std::vector<Val> results = carried;
-  identify(fmt::format("{}: while({})", name,
-                       join(carried, [&](Val x) { return first_names_.at(x.id); })));
+  identify(fmt::format("{}: while({})", name, described(carried)));
 
   const ValueId region = builder_.context.region;
   const Val samples = samples_;
@@ -159,6 +164,7 @@ Val Assembler::add_while(const Item& item) {
     const Val holds = add_copy(
         {&frame, scope, prefix + "condition.", shared + "condition.", &test, carried}, item)[0];
     condition = add_condition(prefix + "_active", holds, {{"share", 1.0}}, item, owner);
+    identify(fmt::format("{}: goes on if {}", name, described({holds})));
     if (round == use.integer("max")) break;
     rounds.push_back(condition.holds);
     builder_.context.region = condition.region.id;
@@ -169,6 +175,7 @@ Val Assembler::add_while(const Item& item) {
       use.refuse("body", fmt::format("has {} outputs, but the loop carries {}", outputs.size(),
                                      carried.size()));
     }
+    identify(fmt::format("{}: carries {}", name, described(outputs)));
     builder_.context.region = region;
     for (int i = 0; i < length(outputs); ++i) {
       if (outputs[i].shape() != carried[i].shape()) {
@@ -189,6 +196,9 @@ Val Assembler::add_while(const Item& item) {
   repeating_ = repeating;
   add_implied({"add", add_up}, name + ".rounds", rounds, {}, item.where(), owner);
   add_implied({"add", add_up}, name + ".unfinished", {condition.holds}, {}, item.where(), owner);
+  // Later layers are the same whatever the last round is.
+  for (int i = 0; i < std::max(length(body.outputs), 1); ++i)
+    first_names_[results[i].id] = fmt::format("{}[{}]", name, i);
   name_outputs(body, results, name, scope, item.where());
   return results[0];
 }

@@ -216,9 +216,6 @@ Val Assembler::look_up(const Tree& mention, const Frame& frame, const std::strin
                                    "output of its block",
                                    owner, name));
     }
-    if (const auto found = loop_parameters_.find(f->shared_prefix + name);
-        found != loop_parameters_.end())
-      return found->second;
     if (const Val argument = argument_named(*f, name, f == &frame)) return argument;
   }
   fail(mention.at, fmt::format("{} reads '{}', but no earlier value has that name{}", owner, name,
@@ -330,6 +327,14 @@ Val Assembler::add_layer(const Item& item, const nn::LayerDef& def) {
   if (const Tree* of = record.given("of")) call.of = look_up(*of, frame, owner);
 
   const Val output = finish_layer(def, call, owner);
+  // From here on, this round knows the layer's parameters too.
+  for (auto entry = loop_parameters_.lower_bound(call.shared_name + ".");
+       call.shared != nullptr && entry != loop_parameters_.end() &&
+       entry->first.starts_with(call.shared_name + ".");
+       ++entry) {
+    if (contains(model_.graph.layers.back().inputs, entry->second.id))
+      define(name + entry->first.substr(call.shared_name.size()), entry->second.id, item.where());
+  }
   if (def.op == "reshard") {
     first_names_[output.id] = first_names_.at(call.operands[0].id);
   } else {

@@ -169,6 +169,8 @@ void read_loss(const Record& record, TrainSettings& train) {
     const LossTerm term = loss->is_map() ? LossTerm{item.key, scope.number(item, what, nn::kFinite),
                                                     item.key_at.str()}
                                          : LossTerm{scope.text(item, what), 1, item.at.str()};
+    if (term.name == train.loss)
+      fail(item.at, "the sum of several losses is named 'loss', so give this layer another name");
     if (contains(train.metrics, term.name))
       fail(item.at, fmt::format("the loss has '{}' twice", term.name));
     add_metric(train, term.name, item.at);

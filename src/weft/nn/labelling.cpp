@@ -77,7 +77,9 @@ Val crf(LayerCall& call) {
   const Val emissions = scores_operand(call);
   const Index count = emissions.extent(2);
   const Val tags = ops::cast(call.indices(1, count), emissions.dtype());
-  const Val lengths = time_lengths(call, ragged_of(call.operands[0]) ? 0 : 1);
+  if (ragged_of(call.operands[1]) && !ragged_of(call.operands[0]))
+    throw InputError("its tags are ragged, but its scores are not");
+  const Val lengths = time_lengths(call);
   heed_lengths_of_any(call);
   const ops::Init initial{ops::Init::Kind::uniform, 0.1};
   const ops::Chain chain{call.weight(".transitions", {count, count}, initial),

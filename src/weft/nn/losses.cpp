@@ -117,18 +117,28 @@ Val accuracy(LayerCall& call) {
 }
 
 // Refuses such shapes as [n, 1] and [n], which would compare every prediction with every target.
-void expect_paired(Val prediction, Val target) {
+void expect_paired(const LayerCall& call) {
+  const Val prediction = call.operands[0];
+  const Val target = call.operands[1];
   const std::optional<Shape> shape = broadcast(prediction.shape(), target.shape());
-  if (shape != prediction.shape() && shape != target.shape()) {
+  if (!shape || (shape != prediction.shape() && shape != target.shape())) {
     throw InputError(fmt::format("the prediction has shape {}, but the target has shape {}",
                                  to_string(prediction.shape()), to_string(target.shape())));
+  }
+  for (const Val operand : call.operands) {
+    const std::optional<Ragged> ragged = ragged_of(operand);
+    if (ragged && (operand.ndim() != length(*shape) ||
+                   operand.extent(ragged->dim) != (*shape)[ragged->dim])) {
+      throw InputError(fmt::format("the ragged dim of {} does not broadcast to {}",
+                                   to_string(operand.shape()), to_string(*shape)));
+    }
   }
 }
 
 Val mse(LayerCall& call) {
   const Val prediction = call.real(0);
   const Val target = call.real(1);
-  expect_paired(prediction, target);
+  expect_paired(call);
   const Val error = prediction - target;
   return mean_of_all(call, error * error);
 }
@@ -136,7 +146,7 @@ Val mse(LayerCall& call) {
 Val bce_with_logits(LayerCall& call) {
   const Val z = call.real(0);
   const Val target = call.real(1);
-  expect_paired(z, target);
+  expect_paired(call);
   // log(1 + e^z) = max(z, 0) + log(1 + e^-|z|). Both kinks take their side from one comparison,
   // so that they cancel in the gradient at z = 0.
   const Val positive = ops::apply(Fn::less, {ops::scalar(z, 0), z});

@@ -77,6 +77,11 @@ class Samples {
     const int factor = use_of(node, rule).factor;
     for (int o = 0; factor != kNone && o < length(node.outputs); ++o)
       dims_[node.outputs[o]] = dim_of(rule.outputs[o], factor);
+    // Joined to other rows, or cut from them, samples still lie along the same dim.
+    if (node.op->name != "concat" && node.op->name != "slice") return;
+    for (const ValueId input : node.inputs) {
+      if (dim(input) == node.attrs.integer("dim")) dims_[node.outputs[0]] = dim(input);
+    }
   }
 
   const Graph& graph_;
@@ -114,15 +119,41 @@ class Lowering {
     for (int i = 0; i < length(node.inputs); ++i) {
       ValueId value = node.inputs[i];
       const int dim = samples_.dim(value);
-      if (dim < 0 || !is_float(graph_.type(value).dtype)) continue;
       const NodeId producer = graph_.values[value].producer;
       const ValueId theirs = samples_.scope(regions_[producer]).by_sample;
+      if (dim < 0 && theirs != kNone && graph_.nodes[producer].origin != node.origin &&
+          may_be_undefined(producer)) {
+        const ValueId safe = masked_if_idle(value, theirs);
+        graph_.nodes[n].inputs[i] = safe;
+      }
+      if (dim < 0 || !is_float(graph_.type(value).dtype)) continue;
       // A condition is 0 wherever its parent is.
       if (!is_within(graph_, node.region, theirs) && !is_condition(graph_.nodes[producer]))
         value = masked(value, dim, theirs, producer);
       if (combines) value = masked(value, dim, own, n);
       graph_.nodes[n].inputs[i] = value;
     }
+  }
+
+  // What has no samples is computed even if a region has none. Its gradient is then zero times a
+  // slope that need not be finite.
+  bool may_be_undefined(NodeId n) const {
+    const Node& node = graph_.nodes[n];
+    if (node.role != Role::backward || node.ties.empty()) return false;
+    const Node& origin = graph_.nodes[node.origin];
+    const Linearity linearity = origin.op->linearity;
+    return samples_.dim(origin.outputs[0]) < 0 && !origin.inputs.empty() &&
+           linearity != Linearity::moves && linearity != Linearity::jointly &&
+           origin.op->name != "reshard";
+  }
+
+  // Zero if no sample of the whole batch meets the condition.
+  ValueId masked_if_idle(ValueId value, ValueId condition) {
+    const Node host = graph_.producer(value);
+    const ValueId whole = samples_.scope(regions_[graph_.values[value].producer]).whole;
+    builder_.context = {host.role, host.layer, host.origin, whole};
+    const Val x = builder_.val(value);
+    return ops::where(ops::cast(ops::max(builder_.val(condition), {0}), x.dtype()), x, 0).id;
   }
 
   // With zeros for the samples that a condition leaves out. The mask goes with the node `beside`.
@@ -189,6 +220,7 @@ class Lowering {
 }  // namespace
 
 void check_regions(const Graph& graph) {
+  if (std::ranges::none_of(graph.nodes, is_condition)) return;
   const Samples samples(graph);
   for (const Node& node : graph.nodes) {
     const ValueId condition = samples.scope(node.region).by_sample;

@@ -42,9 +42,8 @@ void trace_node(Graph& graph, const Node& node, bool heeded) {
     if (to.dim < 0 || same_dim(rule, i, 0, 0) != 0 || (found && found->dim != to.dim)) {
       if (heeded) continue;
       throw InputError(
-          fmt::format("dim {} of {} is ragged, and this layer cannot keep its padding apart; the "
-                      "batch must stay "
-                      "dim 0, and the ragged dim one dim",
+          fmt::format("dim {} of {} is ragged, and this layer cannot keep its padding apart. The "
+                      "batch must stay dim 0, and the ragged dim one dim; sequence_pool removes it",
                       from.dim, to_string(graph.type(node.inputs[i]).shape)));
     }
     if (found && found->lengths != to.lengths)

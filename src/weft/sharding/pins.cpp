@@ -57,7 +57,11 @@ class PinWriter {
       const int pin = add(spec.pin);
       bool matched = false;
       for (const auto& [name, value] : graph_.names) {
-        if (contains(name, ':') || !matches(spec.pattern, name)) continue;
+        // Of the names that Weft gives, only the lengths of a ragged dim can be pinned, and by no
+        // pattern.
+        const bool pinnable =
+            !contains(name, ':') || (name == spec.pattern && is_input(graph_.producer(value)));
+        if (!pinnable || !matches(spec.pattern, name)) continue;
         check_fit(spec.pin, "'" + name + "'", graph_.type(value).shape);
         chosen[value] = pin;
         matched = true;

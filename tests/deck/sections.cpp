@@ -227,7 +227,7 @@ TEST(Parallel, RefusesConflictsAndWhatIsNotSupported) {
       {"parallel.gradients.bucket=big", "must be a size"},
       {"parallel.memory=plenty", "must be a size"},
       {"parallel.memory=0", "must be more than 0"},
-      {"parallel.servers={ranks: 2}", "not supported yet"},
+      {"parallel.servers={mode: async}", "ranks"},
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/deck/deck.hpp"
@@ -16,6 +18,7 @@
 #include "weft/passes/recompute.hpp"
 #include "weft/sharding/pins.hpp"
 #include "weft/sharding/placement.hpp"
+#include "weft/sharding/servers.hpp"
 
 namespace weft {
 namespace {
@@ -48,6 +51,44 @@ bool is_used(const std::string& axis, const ParallelSettings& settings, const Gr
          std::ranges::any_of(settings.operands, [&](const OperandsSpec& spec) {
            return std::ranges::any_of(spec.layouts, in_layout);
          });
+}
+
+// Along the ramp the density falls by the same factor from stage to stage.
+std::optional<nn::Compression> compression_of(const ParallelSettings& settings,
+                                              const Request& request, int workers) {
+  if (!settings.compression) return std::nullopt;
+  const double climbed = 1 - request.ramp / (kRampStages + 1.0);
+  return nn::Compression{workers, settings.data.text,
+                         std::pow(1 - settings.compression->sparsity, climbed),
+                         settings.compression->min_elements};
+}
+
+void note_modes(const ParallelSettings& settings, const Topology& topology, const Deck& deck,
+                const Graph& model, std::vector<std::string>& lines) {
+  if (const ServerSpec& servers = settings.servers; servers.ranks > 0) {
+    lines.push_back(fmt::format("servers: ranks {}, {}",
+                                format_ranks(topology.meshes[topology.servers].ranks()),
+                                to_string(servers.mode)));
+  }
+  if (settings.servers.asynchronous()) {
+    lines.push_back(fmt::format(
+        "{} changes the result: each worker takes whole batches at its own pace. A plan's figures "
+        "are those of 'sync'",
+        to_string(settings.servers.mode)));
+  }
+  if (!settings.compression || !deck.train.present) return;
+  const auto is_large = [&](const nn::Trainable& parameter) {
+    return !is_sparse(model.producer(parameter.value)) &&
+           volume(model.type(parameter.value).shape) >= settings.compression->min_elements;
+  };
+  if (std::ranges::any_of(nn::trainable_parameters(model, deck.train.optimizer), is_large)) {
+    lines.push_back(
+        fmt::format("compression changes the result: a worker sends {:.3g}% of a large gradient",
+                    100 * (1 - settings.compression->sparsity)));
+  } else {
+    lines.push_back(fmt::format("compression has no effect: no dense gradient has {} elements",
+                                settings.compression->min_elements));
+  }
 }
 
 }  // namespace
@@ -109,6 +150,7 @@ std::vector<std::string> Compiler::notes() const {
           axis.name));
     }
   }
+  note_modes(settings_, topology_, deck_, model, lines);
   const auto is_batch_norm = [](const Layer& layer) { return layer.op == "batch_norm"; };
   if (deck_.train.present && std::min<Index>(settings_.micro_batches, deck_.data.batch) > 1 &&
       std::ranges::any_of(model.layers, is_batch_norm)) {
@@ -136,7 +178,8 @@ Graph serial_graph(const Deck& deck, const OpTable& ops, const ParallelSettings&
   insert_pins(graph, settings, ops);
   if (request.training) {
     nn::add_training(builder.val(find_value(graph, deck.train.loss)), deck.train.optimizer,
-                     settings.gradient_scale * (settings.sum_gradients ? replicas : 1));
+                     settings.gradient_scale * (settings.sum_gradients ? replicas : 1),
+                     compression_of(settings, request, replicas));
   }
   for (int i = 0; i < length(fetched); ++i)
     graph.outputs.push_back({request.outputs[i], find_value(graph, fetched[i])});
@@ -145,10 +188,14 @@ Graph serial_graph(const Deck& deck, const OpTable& ops, const ParallelSettings&
 }
 
 Plan Compiler::plan(const Request& request) {
-  Graph graph =
-      serial_graph(deck_, ops_, settings_, request, axis_size(topology_, settings_.data.text));
+  const int replicas = axis_size(topology_, settings_.data.text);
+  return plan(serial_graph(deck_, ops_, settings_, request, replicas), request);
+}
+
+Plan Compiler::plan(Graph graph, const Request& request) {
   recompute(graph, settings_.recompute);
   place(graph, settings_, topology_);
+  if (settings_.servers.ranks > 0) move_to_servers(graph, settings_, topology_, ops_);
   if (std::min<Index>(settings_.micro_batches, request.batch) > 1) {
     split_into_micro_batches(graph, request.batch, settings_, ops_);
     schedule_pipeline(graph, settings_.pipeline.value_or(PipelineSpec{}).schedule);

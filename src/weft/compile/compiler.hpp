@@ -28,6 +28,8 @@ class Compiler {
   std::vector<std::string> notes() const;
 
   Plan plan(const Request& request);
+  // Of a graph that the caller has made from the request's serial one, or for it.
+  Plan plan(Graph graph, const Request& request);
   RankProgram program(const Plan& plan, int rank) const;
 
  private:

@@ -21,6 +21,12 @@ Request training_request(const Deck& deck, Index batch) {
   return request;
 }
 
+int ramp_at(const Deck& deck, Index step) {
+  const Index steps = deck.parallel.compression ? deck.parallel.compression->ramp : 0;
+  if (step < 1 || step > steps) return 0;
+  return kRampStages - static_cast<int>((step - 1) * kRampStages / steps);
+}
+
 Request evaluation_request(const Deck& deck, Index batch, const OpTable& ops) {
   const Graph graph = build_model(deck, batch, false, ops);
   Request request{false, batch};

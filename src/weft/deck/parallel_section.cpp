@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "weft/deck/parallel_modes.hpp"
 #include "weft/deck/sections.hpp"
 
 namespace weft::deck {
@@ -174,8 +175,9 @@ void read_gradients(const Tree& tree, const Scope& scope, ParallelSettings& para
 // A section that says nothing about the layout leaves it to the search.
 SearchSpec read_search(const Record& record) {
   const auto states = [&](const char* key) { return record.given(key) != nullptr; };
-  constexpr std::array kLayoutKeys{"mesh",  "meshes", "data",     "shard",         "operands",
-                                   "place", "zero",   "pipeline", "micro_batches", "recompute"};
+  constexpr std::array kLayoutKeys{"mesh",          "meshes",    "data",    "shard",
+                                   "operands",      "place",     "zero",    "pipeline",
+                                   "micro_batches", "recompute", "servers", "compression"};
   SearchSpec search{
       .on = states("search") ? record.flag("search") : std::ranges::none_of(kLayoutKeys, states),
       .keeps_zero = states("zero"),
@@ -232,7 +234,8 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
                                  nested("passes"),
                                  flag("search", false),
                                  nested("memory"),
-                                 nested("servers")};
+                                 nested("servers"),
+                                 nested("compression")};
   ParallelSettings parallel{.search = {.on = true}};
   if (section == nullptr) return parallel;
   parallel.where = section->key_at.str();
@@ -241,7 +244,6 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
     fail(section->at, "parallel must be 'auto' or a map, but is " + section->describe());
   }
   const Record record(*section, fields, scope, "parallel");
-  if (record.given("servers") != nullptr) record.refuse("servers", "is not supported yet");
   parallel.search = read_search(record);
   if (const Tree* mesh = record.given("mesh")) {
     parallel.mesh = {"", {}, read_axes(*mesh, scope, "parallel.mesh"), mesh->key_at.str()};
@@ -274,6 +276,7 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
   parallel.traffic.ranks_per_node = static_cast<int>(record.integer("ranks_per_node"));
   parallel.traffic.compute_stream = record.text("stream") == "compute";
   if (const Tree* passes = record.given("passes")) parallel.passes = read_passes(*passes, scope);
+  read_servers_and_compression(record, parallel);
   return parallel;
 }
 

@@ -74,6 +74,22 @@ void write_layouts(const ParallelSettings& parallel, Tree& out) {
   }
 }
 
+void write_modes(const ParallelSettings& parallel, Tree& out) {
+  if (const ServerSpec& spec = parallel.servers; spec.ranks > 0) {
+    Tree& servers = submap(out, "servers");
+    servers.set("ranks", literal(spec.ranks));
+    servers.set("mode", word(to_string(spec.mode)));
+    if (spec.max_staleness) servers.set("max_staleness", literal(*spec.max_staleness));
+    if (spec.mode == ServerMode::dc_asgd) servers.set("compensation", literal(spec.compensation));
+  }
+  if (const std::optional<CompressionSpec>& spec = parallel.compression) {
+    Tree& compression = submap(out, "compression");
+    compression.set("sparsity", literal(spec->sparsity));
+    compression.set("ramp", literal(spec->ramp));
+    compression.set("min_elements", literal(spec->min_elements));
+  }
+}
+
 void write_execution(const ParallelSettings& parallel, Tree& out) {
   const ParallelSettings usual;
   if (const std::optional<PipelineSpec>& spec = parallel.pipeline) {
@@ -116,6 +132,7 @@ std::string to_yaml(const ParallelSettings& parallel) {
   using deck::Tree;
   Tree section = Tree::of(Tree::Kind::map);
   deck::write_layouts(parallel, section);
+  deck::write_modes(parallel, section);
   deck::write_execution(parallel, section);
   Tree root = Tree::of(Tree::Kind::map);
   root.set("parallel", section.items.empty() ? Tree::scalar("auto") : section);

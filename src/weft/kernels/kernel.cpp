@@ -4,6 +4,7 @@
 
 #include "weft/kernels/backend.hpp"
 #include "weft/kernels/makers.hpp"
+#include "weft/kernels/side_thread.hpp"
 
 namespace weft::kernels {
 namespace {
@@ -30,6 +31,7 @@ constexpr Maker kMakers[] = {
     {"counted_ids", make_counted_ids},
     {"first_places", make_first_places},
     {"update_rows", make_update_rows},
+    {"take_largest", make_take_largest},
     {"ctc", make_ctc},
     {"ctc_grad", make_ctc_grad},
     {"ctc_collapse", make_ctc_collapse},
@@ -39,7 +41,15 @@ constexpr Maker kMakers[] = {
     {"viterbi", make_viterbi},
 };
 
+bool& side_thread() {
+  thread_local bool is_one = false;
+  return is_one;
+}
+
 }  // namespace
+
+void become_side_thread() { side_thread() = true; }
+bool is_side_thread() { return side_thread(); }
 
 std::unique_ptr<Kernel> make_kernel(const Call& call) {
   for (const Maker& maker : kMakers) {

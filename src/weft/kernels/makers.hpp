@@ -21,12 +21,13 @@ std::unique_ptr<Kernel> make_norm_grad(const Call& call);
 std::unique_ptr<Kernel> make_shard_sum(const Call& call);
 
 // These have one source for all back ends, in portable/. Their contracts are in ops/sequences.hpp,
-// ops/sparse.hpp and passes/packing.hpp.
+// ops/sparse.hpp, ops/compression.hpp and passes/packing.hpp.
 std::unique_ptr<Kernel> make_select_rows(const Call& call);
 std::unique_ptr<Kernel> make_take_rows(const Call& call);
 std::unique_ptr<Kernel> make_counted_ids(const Call& call);
 std::unique_ptr<Kernel> make_first_places(const Call& call);
 std::unique_ptr<Kernel> make_update_rows(const Call& call);
+std::unique_ptr<Kernel> make_take_largest(const Call& call);
 std::unique_ptr<Kernel> make_ctc(const Call& call);
 std::unique_ptr<Kernel> make_ctc_grad(const Call& call);
 std::unique_ptr<Kernel> make_ctc_collapse(const Call& call);

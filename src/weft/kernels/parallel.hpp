@@ -8,6 +8,7 @@
 #include "weft/base/error.hpp"
 #include "weft/kernels/device.hpp"
 #include "weft/kernels/kernel.hpp"
+#include "weft/kernels/side_thread.hpp"
 
 // How kernels are launched. This is the one header that includes Kokkos, which is slow to compile.
 
@@ -22,6 +23,12 @@ const Space& space();
 template <class Tasks>
 void for_each_task(Index count, const Tasks& tasks) {
   static_assert(sizeof(Tasks::kLabel) <= 16, "a longer label would allocate as a std::string");
+#ifndef KOKKOS_ENABLE_CUDA
+  if (is_side_thread()) {
+    for (Index i = 0; i < count; ++i) tasks(i);
+    return;
+  }
+#endif
   Kokkos::parallel_for(Tasks::kLabel,
                        Kokkos::RangePolicy<Space, Kokkos::IndexType<Index>>(space(), 0, count),
                        tasks);

@@ -10,7 +10,9 @@
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/ir/op.hpp"
+#include "weft/nn/compression.hpp"
 #include "weft/nn/sparse_tables.hpp"
+#include "weft/ops/compression.hpp"
 #include "weft/ops/emit.hpp"
 
 namespace weft::nn {
@@ -63,22 +65,28 @@ class Updater {
 
   void update(const Trainable& parameter, Val gradient) {
     builder_.context = context_of(builder_.graph(), parameter.value);
-    const Val weight = builder_.val(parameter.value);
-    Val direction = gain_ ? gradient * gain_ : gradient;
-    if (settings_.kind != Kind::adamw && parameter.weight_decay != 0) {
-      direction =
-          direction + weight * (parameter.weight_decay * (is_adam() ? 1 - settings_.beta1 : 1));
+    descend(parameter, direction_of(parameter, gain_ ? gradient * gain_ : gradient));
+  }
+
+  // Clipping, and under SGD weight decay and momentum, come before the exchange.
+  Exchange compress(const Trainable& parameter, Val parts, const Compression& compression) {
+    builder_.context = context_of(builder_.graph(), parameter.value);
+    if (clip_) parts = parts * clip_;
+    if (settings_.kind == Kind::sgd && parameter.weight_decay != 0) {
+      const double share = parameter.weight_decay / static_cast<double>(compression.workers);
+      parts = parts + builder_.val(parameter.value) * share;
     }
-    if (is_adam()) {
-      direction = adam(parameter, direction);
-    } else if (settings_.kind == Kind::adagrad) {
-      direction = adagrad(parameter, direction);
-    } else if (settings_.momentum != 0) {
-      direction = momentum(parameter, direction);
-    }
-    const Rates& rates = rates_.at({parameter.lr_scale, parameter.weight_decay});
-    const Val change = direction * rates.step;
-    assign(weight, (rates.shrink ? weight * rates.shrink : weight) - change);
+    Exchange exchange = exchange_largest(parts, parameter.name, settings_, compression);
+    for (const auto& [state, value] : exchange.updates) assign(state, value);
+    return exchange;
+  }
+
+  void update(const Trainable& parameter, const Exchange& exchange) {
+    builder_.context = context_of(builder_.graph(), parameter.value);
+    const Val sum =
+        ops::add_at(exchange.places, exchange.values, builder_.val(parameter.value).shape());
+    if (settings_.kind == Kind::sgd) return descend(parameter, sum);
+    descend(parameter, direction_of(parameter, is_adam() ? sum * (1 - settings_.beta1) : sum));
   }
 
   // As PyTorch's optimisers do for a sparse gradient; Adam is its SparseAdam.
@@ -113,6 +121,24 @@ class Updater {
 
   bool is_adam() const { return settings_.kind == Kind::adam || settings_.kind == Kind::adamw; }
 
+  // `gradient` has its gain.
+  Val direction_of(const Trainable& parameter, Val gradient) {
+    if (settings_.kind != Kind::adamw && parameter.weight_decay != 0) {
+      const double decay = parameter.weight_decay * (is_adam() ? 1 - settings_.beta1 : 1);
+      gradient = gradient + builder_.val(parameter.value) * decay;
+    }
+    if (is_adam()) return adam(parameter, gradient);
+    if (settings_.kind == Kind::adagrad) return adagrad(parameter, gradient);
+    return settings_.momentum != 0 ? momentum(parameter, gradient) : gradient;
+  }
+
+  void descend(const Trainable& parameter, Val direction) {
+    const Val weight = builder_.val(parameter.value);
+    const Rates& rates = rates_.at({parameter.lr_scale, parameter.weight_decay});
+    const Val change = direction * rates.step;
+    assign(weight, (rates.shrink ? weight * rates.shrink : weight) - change);
+  }
+
   Val state(const Trainable& parameter, const char* suffix, double initial = 0) {
     const Type type = builder_.graph().type(parameter.value);
     return ops::state(builder_, parameter.name + suffix, ops::StateKind::optimizer, type.shape,
@@ -120,7 +146,7 @@ class Updater {
   }
 
   Val momentum(const Trainable& parameter, Val gradient) {
-    const Val buffer = state(parameter, ":momentum_buffer");
+    const Val buffer = state(parameter, kMomentumBuffer);
     const Val velocity = buffer * settings_.momentum + gradient;
     assign(buffer, velocity);
     return settings_.nesterov ? velocity * settings_.momentum + gradient : velocity;
@@ -151,6 +177,43 @@ class Updater {
   Val epsilon_;
   std::map<std::pair<double, double>, Rates> rates_;  // by lr_scale and weight_decay
 };
+
+bool is_compressed(const Gradient& gradient, const std::optional<Compression>& compression) {
+  if (!compression || gradient.ids) return false;
+  const Graph& graph = gradient.values.builder->graph();
+  return volume(graph.type(gradient.parameter.value).shape) >= compression->min_elements;
+}
+
+// A gradient that is compressed comes as the workers' parts.
+void append_updates(const OptimizerSettings& optimizer, const std::vector<Gradient>& gradients,
+                    Val loss, Val norm, const std::optional<Compression>& compression) {
+  Builder& builder = *loss.builder;
+  Graph& graph = builder.graph();
+  std::vector<Trainable> parameters(gradients.size());
+  std::ranges::transform(gradients, parameters.begin(), &Gradient::parameter);
+  Updater updater(optimizer, parameters, loss, norm);
+  for (const Update& update : std::exchange(graph.updates, {})) {
+    const Node& node = graph.producer(update.value);
+    builder.context = {Role::update, node.layer, node.origin};
+    updater.assign(builder.val(update.state), builder.val(update.value));
+  }
+  // All exchanges start before the first is needed, so that they share their messages.
+  std::map<ValueId, Exchange> exchanges;
+  for (const Gradient& gradient : gradients) {
+    if (!compression || !is_compressed(gradient, compression)) continue;
+    exchanges[gradient.parameter.value] =
+        updater.compress(gradient.parameter, gradient.values, *compression);
+  }
+  for (const auto& [parameter, values, ids] : gradients) {
+    if (ids) {
+      updater.update(parameter, ops::SparseRows{ids, values});
+    } else if (exchanges.contains(parameter.value)) {
+      updater.update(parameter, exchanges[parameter.value]);
+    } else {
+      updater.update(parameter, values);
+    }
+  }
+}
 
 [[noreturn]] void refuse_pattern(const ParamSettings& entry, const std::vector<Trainable>& all) {
   std::vector<std::string> names(all.size());
@@ -192,7 +255,8 @@ std::vector<Trainable> trainable_parameters(const Graph& graph,
   return all;
 }
 
-void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_scale) {
+void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_scale,
+                  const std::optional<Compression>& compression) {
   Builder& builder = *loss.builder;
   Graph& graph = builder.graph();
   const Builder::Context before = builder.context;
@@ -217,15 +281,19 @@ void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_
   std::erase_if(grads, [](Val grad) { return !grad; });
 
   Val squares;
-  std::map<int, ops::SparseRows> sparse;
+  std::vector<Gradient> all;
   for (int i = 0; i < length(grads); ++i) {
     builder.name(grads[i], parameters[i].name + ":grad");
     builder.context = context_of(graph, parameters[i].value);
+    Gradient& gradient = all.emplace_back(Gradient{parameters[i], grads[i]});
     if (is_sparse(graph.producer(parameters[i].value))) {
-      sparse[i] = sparse_gradient(parameters[i].value, lookups, of_lookups);
-      grads[i] = sparse[i].values;
+      const ops::SparseRows rows = sparse_gradient(parameters[i].value, lookups, of_lookups);
+      gradient.ids = builder.name(rows.ids, parameters[i].name + ":grad_ids");
+      gradient.values = builder.name(rows.values, parameters[i].name + ":grad_rows");
+    } else if (compression && is_compressed(gradient, compression)) {
+      gradient.values = ops::parts(grads[i], compression->workers);
     }
-    Val square = grads[i] * grads[i];
+    Val square = gradient.values * gradient.values;
     if (square.ndim() > 0) square = ops::sum(square, ops::all_dims(square));
     squares = squares ? squares + square : square;
   }
@@ -233,20 +301,13 @@ void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_
   const Val norm = squares ? ops::apply(Fn::sqrt, {squares}) : ops::scalar(loss, 0);
   builder.name(norm, ":grad_norm");
 
-  Updater updater(optimizer, parameters, loss, norm);
-  for (const Update& update : std::exchange(graph.updates, {})) {
-    const Node& node = graph.producer(update.value);
-    builder.context = {Role::update, node.layer, node.origin};
-    updater.assign(builder.val(update.state), builder.val(update.value));
-  }
-  for (int i = 0; i < length(grads); ++i) {
-    if (sparse.contains(i)) {
-      updater.update(parameters[i], sparse[i]);
-    } else {
-      updater.update(parameters[i], grads[i]);
-    }
-  }
+  append_updates(optimizer, all, loss, norm, compression);
   builder.context = before;
+}
+
+void add_updates(const OptimizerSettings& optimizer, const std::vector<Gradient>& gradients,
+                 Val loss, Val norm) {
+  append_updates(optimizer, gradients, loss, norm, std::nullopt);
 }
 
 std::vector<StepScalar> step_scalars(const OptimizerSettings& optimizer, double lr, Index step) {

@@ -60,11 +60,30 @@ struct Trainable {
 // matches no parameter.
 std::vector<Trainable> trainable_parameters(const Graph& graph, const OptimizerSettings& optimizer);
 
+// Deep gradient compression in one step.
+struct Compression {
+  Index workers = 1;
+  std::string axis;    // along which they lie
+  double density = 1;  // the share of a gradient's elements that each of them sends
+  Index min_elements = 0;
+};
+
 // Appends the backward pass and the optimiser's update of every parameter that is not frozen and
 // on which the loss depends. Names each gradient `<parameter>:grad`, and the norm of them all
 // before clipping `:grad_norm`. If that norm or the loss is not finite, no state changes, buffers
-// included.
-void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_scale);
+// included. A sparse table's gradient is also `<parameter>:grad_ids` and `<parameter>:grad_rows`.
+void add_training(Val loss, const OptimizerSettings& optimizer, double gradient_scale,
+                  const std::optional<Compression>& compression = {});
+
+struct Gradient {
+  Trainable parameter;
+  Val values;
+  Val ids;  // of the rows in `values`, for a sparse table
+};
+
+// Appends the updates alone: the optimiser's, and those that the graph has of its buffers.
+void add_updates(const OptimizerSettings& optimizer, const std::vector<Gradient>& gradients,
+                 Val loss, Val norm);
 
 struct StepScalar {
   std::string name;

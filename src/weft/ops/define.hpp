@@ -24,6 +24,7 @@ void add_recurrent(OpTable& table);
 void add_ctc(OpTable& table);
 void add_crf(OpTable& table);
 void add_sparse(OpTable& table);
+void add_compression(OpTable& table);
 
 std::vector<Type> like_first(const Signature& op);
 

@@ -21,6 +21,7 @@ OpTable builtin_table() {
   add_ctc(table);
   add_crf(table);
   add_sparse(table);
+  add_compression(table);
   return table;
 }
 

@@ -109,7 +109,7 @@ class Distributor {
                               wanted.partial.empty() && !made.partial.empty();
         if (gradient) {
           obtain(value, wanted, {n, Role::backward, true});
-        } else if (wanted.mesh != made.mesh) {
+        } else if (wanted.mesh != made.mesh || reader.op->name == "add_at") {
           obtain(value, wanted, {n, is_source(producer) ? reader.role : producer.role});
         }
       }

@@ -110,8 +110,12 @@ void add_layers(Survey& survey, const Graph& graph) {
 void restore_batch(Survey& survey, const Graph& whole) {
   std::map<std::string_view, ValueId> by_name;
   for (const auto& [name, value] : whole.names) by_name[name] = value;
-  for (Survey::NamedLayout& value : survey.values)
-    value.shape = whole.type(by_name.at(value.name)).shape;
+  // State has no batch, and that of compression depends on the layout.
+  for (Survey::NamedLayout& value : survey.values) {
+    const auto found = by_name.find(value.name);
+    if (found != by_name.end() && !is_state(whole.producer(found->second)))
+      value.shape = whole.type(found->second).shape;
+  }
   const std::vector<bool> live = live_nodes(whole);
   survey.flops = 0;
   for (NodeId n = 0; n < length(whole.nodes); ++n)

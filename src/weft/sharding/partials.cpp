@@ -33,6 +33,9 @@ void settle_layouts(const Graph& graph, NodeId n, const Assignment& assignment,
            std::ranges::none_of(made.partial, [&](int axis) { return assignment.uses(axis); });
   };
 
+  // Each worker takes its own part of the sum; see ops/compression.hpp.
+  if (node.op->name == "parts") reads[0].partial = assignment.layout(1).dims[0].axes;
+
   Layout passed;
   if (linearity == Linearity::jointly) {
     // A complete operand joins a partial sum as one rank's part. The forward pass does that only

@@ -72,6 +72,30 @@ struct PipelineSpec {
   std::string where;
 };
 
+enum class ServerMode : std::uint8_t { sync, async, hogwild, dc_asgd };
+
+// In that order.
+inline constexpr std::array kServerModeNames{"sync", "async", "hogwild", "dc_asgd"};
+inline const char* to_string(ServerMode mode) {
+  return kServerModeNames.at(static_cast<std::size_t>(mode));
+}
+
+struct ServerSpec {
+  int ranks = 0;  // the last of the job; 0 for no servers
+  ServerMode mode = ServerMode::sync;
+  std::optional<Index> max_staleness;
+  double compensation = 1;  // of `dc_asgd`
+  std::string where;
+
+  bool asynchronous() const { return mode != ServerMode::sync; }
+};
+
+struct CompressionSpec {
+  double sparsity = 0.999;
+  Index ramp = 0;             // the steps before `sparsity` is reached
+  Index min_elements = 1024;  // a smaller gradient is sent whole
+};
+
 struct PassSwitches {
   bool fuse_update = true;
   bool fuse_bias_activation = true;  // and every other element-wise chain of the model
@@ -100,6 +124,8 @@ struct ParallelSettings {
   std::optional<PipelineSpec> pipeline;
   int micro_batches = 1;
   std::vector<Mention> recompute;
+  ServerSpec servers;
+  std::optional<CompressionSpec> compression;
   // Multiplies the gradient of the loss; `sum_gradients` by the size of the data axis.
   double gradient_scale = 1;
   bool sum_gradients = false;

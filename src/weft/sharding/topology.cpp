@@ -5,6 +5,7 @@
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/ir/order.hpp"
+#include "weft/sharding/servers.hpp"
 
 namespace weft {
 namespace {
@@ -58,6 +59,32 @@ Mesh make_mesh(const MeshSpec& spec, int job_size) {
   return {spec.name, std::move(ranks), std::move(axes)};
 }
 
+// The main mesh has the ranks that the servers leave.
+void add_workers_and_servers(Topology& topology, const MeshSpec& workers, const ServerSpec& spec) {
+  const int ranks = topology.ranks();
+  const int first = ranks - spec.ranks;
+  if (first < 1) {
+    throw InputError(spec.where,
+                     fmt::format("{} server{} and a worker need {} ranks, but the job has {}",
+                                 spec.ranks, plural(spec.ranks), Index{spec.ranks} + 1, ranks));
+  }
+  const MeshSpec::Axis& axis = workers.axes.at(0);
+  if (axis.size != MeshSpec::kRest && axis.size != first) {
+    throw InputError(workers.where,
+                     fmt::format("the mesh needs {} worker{}, but the servers leave {} of {} ranks",
+                                 axis.size, plural(axis.size), first, ranks));
+  }
+  std::vector<int> last = count_to(ranks);
+  last.erase(last.begin(), last.begin() + first);
+  const auto add = [&](Mesh mesh) {
+    topology.meshes.push_back(std::move(mesh));
+    return length(topology.meshes) - 1;
+  };
+  topology.main = add(make_mesh(workers, first));
+  topology.servers = add({"servers", last, {{kServerAxis, spec.ranks}}});
+  topology.first_server = spec.ranks == 1 ? topology.servers : add({"first server", {first}, {}});
+}
+
 void add_devices(Topology& topology, const PipelineSpec& pipeline) {
   for (const Mention& name : pipeline.meshes) {
     topology.devices.push_back(topology.find(name.text, name.where));
@@ -98,7 +125,9 @@ int Topology::find(const std::string& name, const std::string& where) const {
 
 Topology make_topology(const ParallelSettings& settings, int ranks) {
   Topology topology{.meshes = {Mesh("all ranks", count_to(ranks), {{":rank", ranks}})}};
-  if (settings.mesh) {
+  if (settings.mesh && settings.servers.ranks > 0) {
+    add_workers_and_servers(topology, *settings.mesh, settings.servers);
+  } else if (settings.mesh) {
     topology.main = length(topology.meshes);
     topology.meshes.push_back(make_mesh(*settings.mesh, ranks));
   }

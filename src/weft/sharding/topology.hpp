@@ -15,6 +15,8 @@ struct Topology {
   std::vector<Mesh> meshes;
   int main = kNone;          // the one of `mesh`
   std::vector<int> devices;  // those that the pipeline's stages take in turn
+  int servers = kNone;
+  int first_server = kNone;  // holds the state that has no dim to split
 
   int ranks() const { return meshes[kWorld].size(); }
   int find(const std::string& name, const std::string& where) const;  // throws InputError

@@ -8,6 +8,7 @@
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/train/compatibility.hpp"
+#include "weft/train/residuals.hpp"
 #include "weft/train/state.hpp"
 
 namespace weft::train {
@@ -73,9 +74,10 @@ io::Metadata Archive::load(const std::string& file, Session& session) {
   watchdog_.enter("loading a checkpoint", Watchdog::Work::start_up);
   const io::Contents contents = io::read_contents(world_, file);
   std::vector<std::string> changes;
-  world_.together(
-      [&] { changes = check_continuation(file, contents, deck_, ops_, state_tensors(session)); });
-  load_state(world_, file, session);
+  const std::vector<io::TensorShard> state = state_tensors(session);
+  world_.together([&] { changes = check_continuation(file, contents, deck_, ops_, state); });
+  for (std::string& line : load_for_workers(world_, file, contents, state))
+    changes.push_back(std::move(line));
   console_.say(fmt::format("resuming from {} at step {}", file, contents.metadata.step));
   for (const std::string& change : changes) console_.say(change);
   return contents.metadata;

@@ -8,6 +8,7 @@
 #include "weft/report/report.hpp"
 #include "weft/train/data.hpp"
 #include "weft/train/planning.hpp"
+#include "weft/train/servers/graphs.hpp"
 #include "weft/train/state.hpp"
 
 namespace weft::train {
@@ -27,7 +28,7 @@ int fewest_ranks(const ParallelSettings& parallel) {
     if (mesh.ranks.empty()) multiple = std::max(multiple, size);
     for (const int rank : mesh.ranks) named = std::max(named, rank + 1);
   }
-  return static_cast<int>(ceil_div(named, multiple)) * multiple;
+  return static_cast<int>(ceil_div(named, multiple)) * multiple + parallel.servers.ranks;
 }
 
 std::string check_split(const char* split, const io::Dataset& dataset) {
@@ -46,6 +47,7 @@ void check(const Deck& deck, const OpTable& ops, std::optional<int> ranks, std::
   plan_report(planned, ops, {.ranks = count, .json = true, .cluster = usual_cluster_file()});
   out << fmt::format("layout: compiles for {} rank{}\n", count, count == 1 ? "" : "s");
   if (deck.train.present) {
+    if (deck.parallel.servers.asynchronous()) served_state(deck, ops);
     const auto dataset = open_training_set(deck);
     out << check_split("train", *dataset);
     out << fmt::format("run: {} steps\n", final_step(deck, *dataset, 0, {}));

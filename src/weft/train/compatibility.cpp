@@ -8,6 +8,7 @@
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/deck/deck.hpp"
+#include "weft/train/residuals.hpp"
 
 namespace weft::train {
 namespace {
@@ -101,7 +102,7 @@ Lines check_continuation(const std::string& file, const io::Contents& checkpoint
   std::set<std::string> stored;
   for (const io::StoredTensor& tensor : checkpoint.tensors) stored.insert(tensor.name);
   for (const io::TensorShard& tensor : state) {
-    if (stored.contains(tensor.name)) continue;
+    if (stored.contains(tensor.name) || is_residual(tensor)) continue;
     refuse(fmt::format("it lacks '{}', which the optimiser's settings now need", tensor.name));
   }
   return changes;

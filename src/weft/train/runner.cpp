@@ -18,12 +18,15 @@ Runner::Runner(const Deck& deck, Session& session, Request request, const io::Da
       loader_(dataset),
       flights_{{{Staging(length(request_.outputs))}, {Staging(length(request_.outputs))}}} {}
 
+Runner::Key Runner::key_of(const io::Batch& batch) const {
+  return {batch.rows, batch.padded, request_.training ? ramp_at(deck_, batch.step) : 0};
+}
+
 const Runner::Program& Runner::program(const io::Batch& batch) {
-  const std::pair key(batch.rows, batch.padded);
+  const Key key = key_of(batch);
   if (!programs_.contains(key)) {
     lockstep_.watchdog().enter("compiling", Watchdog::Work::start_up);
-    request_.batch = batch.rows;
-    request_.padded = batch.padded;
+    std::tie(request_.batch, request_.padded, request_.ramp) = key;
     Executable& executable = session_.program(request_);
     programs_[key] = {&executable, input_boxes(executable)};
   }
@@ -33,7 +36,7 @@ const Runner::Program& Runner::program(const io::Batch& batch) {
 void Runner::feed(Flight& flight, const Program& current, const io::Batch& batch,
                   const io::Batch& next, const std::vector<nn::StepScalar>& scalars) {
   const io::Loader::Buffers& buffers = loader_.fetch(batch, current.boxes);
-  if (const auto known = programs_.find({next.rows, next.padded}); known != programs_.end())
+  if (const auto known = programs_.find(key_of(next)); known != programs_.end())
     loader_.prefetch(next, known->second.boxes);
   const Upload put = [&](const Shard& input, const void* values) {
     flight.staging.put(input, values);
@@ -74,7 +77,7 @@ void Runner::discard() {
 }
 
 const Timeline* Runner::timeline(const io::Batch& batch) const {
-  return programs_.at({batch.rows, batch.padded}).executable->timeline();
+  return programs_.at(key_of(batch)).executable->timeline();
 }
 
 Outputs Runner::finish() {

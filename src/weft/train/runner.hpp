@@ -59,6 +59,9 @@ class Runner {
     std::exception_ptr error;
   };
 
+  using Key = std::tuple<Index, Shape, int>;  // rows, padded extents and Request::ramp
+
+  Key key_of(const io::Batch& batch) const;
   const Program& program(const io::Batch& batch);
   void feed(Flight& flight, const Program& current, const io::Batch& batch, const io::Batch& next,
             const std::vector<nn::StepScalar>& scalars);
@@ -68,7 +71,7 @@ class Runner {
   Request request_;
   Lockstep& lockstep_;
   io::Loader loader_;
-  std::map<std::pair<Index, Shape>, Program> programs_;  // by rows and padded extents
+  std::map<Key, Program> programs_;
   std::array<Flight, 2> flights_;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;

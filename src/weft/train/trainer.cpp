@@ -16,6 +16,7 @@
 #include "weft/train/evaluation.hpp"
 #include "weft/train/gauge.hpp"
 #include "weft/train/profiler.hpp"
+#include "weft/train/servers/member.hpp"
 #include "weft/train/state.hpp"
 
 namespace weft::train {
@@ -64,7 +65,7 @@ class Trainer {
     since_save_ = {};
     lockstep_.agree();
     if (evaluation_owed_) evaluate();
-    train();
+    member_ ? train_asynchronously() : train();
     lockstep_.agree();
     if (const std::string line = gauge_->compare(planned_, world_); !line.empty())
       console_.say(line);
@@ -112,6 +113,53 @@ class Trainer {
     }
   }
 
+  void train_asynchronously() {
+    while (progress_.step < final_step_ && !lockstep_.stopping()) {
+      const StretchEnd end = member_->run(next_stretch());
+      lockstep_.agree();
+      if (end.not_finite) require_finite(*end.not_finite);
+      progress_.step = end.done;
+      progress_.position = end.position;
+      save_owed_ = lockstep_.save_agreed();
+      evaluation_owed_ = evaluation_due(progress_.step);
+      if (evaluation_owed_) evaluate();
+      if (save_due(progress_.step)) save();
+    }
+  }
+
+  // Up to the next step at which the state has to be seen.
+  Stretch next_stretch() {
+    Index last = final_step_;
+    const auto stop_at_every = [&](Index steps) {
+      if (steps > 0) last = std::min(last, (progress_.step / steps + 1) * steps);
+    };
+    if (test_set_) stop_at_every(deck_.train.eval_every);
+    if (deck_.output.checkpoints) stop_at_every(deck_.output.checkpoint_steps);
+    return {progress_.step,
+            progress_.position,
+            last,
+            [this](Index step) { return rate_at(step); },
+            [this](const Record& record) {
+              write(record);
+              show(record);
+            },
+            [this] { return deck_.output.checkpoints && ask_for_timely_save(); }};
+  }
+
+  // Returns whether it is time.
+  bool ask_for_timely_save() {
+    const double period = deck_.output.checkpoint_seconds;
+    const bool due =
+        world_.is_root() && period > 0 && since_save_.seconds() + last_step_seconds_ >= period;
+    if (due) lockstep_.ask_to_save();
+    return due;
+  }
+
+  void show(const Record& record) {
+    console_.step(record, final_step_,
+                  falls_on(record.step, deck_.output.log_every) || record.step == final_step_);
+  }
+
   // Whether the next step is launched before this one's results are known: not if the state has to
   // be seen in between, nor before the time limit has had one step to go by.
   bool looks_beyond(Index step) const {
@@ -140,9 +188,14 @@ class Trainer {
     watchdog_.enter("compiling", Watchdog::Work::start_up);
     session_.emplace(deck_, ops_, world_, request);
     following_.emplace(watchdog_, session_->activity());
-    if (kernels::on_gpu()) watcher_.expect_look_ahead();
-    runner_.emplace(deck_, *session_, request, *training_set_, lockstep_);
-    runner_->prepare(request.batch);
+    const bool asynchronous = deck_.parallel.servers.asynchronous();
+    if (kernels::on_gpu() || asynchronous) watcher_.expect_look_ahead();
+    if (asynchronous) {
+      member_ = Member::join({deck_, ops_, world_, *session_, *training_set_, lockstep_, watcher_});
+    } else {
+      runner_.emplace(deck_, *session_, request, *training_set_, lockstep_);
+      runner_->prepare(request.batch);
+    }
     if (test_set_) evaluation_.emplace(deck_, ops_, *session_, *test_set_, lockstep_);
     announce();
   }
@@ -205,8 +258,8 @@ class Trainer {
   }
 
   void prepare() {
-    if (steps_left_in_epoch(deck_, *training_set_, progress_.position) <=
-        final_step_ - progress_.step) {
+    if (runner_ && steps_left_in_epoch(deck_, *training_set_, progress_.position) <=
+                       final_step_ - progress_.step) {
       runner_->prepare(last_batch_rows(deck_, *training_set_));
     }
     world_.together([&] {
@@ -249,10 +302,7 @@ class Trainer {
     const Index step = progress_.step + 1;
     const io::Batch batch = batch_of(step, progress_.position);
     const io::Position after = training_set_->after(batch);
-    const double period = deck_.output.checkpoint_seconds;
-    if (world_.is_root() && period > 0 && since_save_.seconds() + last_step_seconds_ >= period) {
-      lockstep_.ask_to_save();
-    }
+    ask_for_timely_save();
     if (runner_->in_flight() == 0) launch(step, progress_.position);
     if (looks_beyond(step)) launch(step + 1, after);
     const Outputs outputs = runner_->finish();
@@ -266,8 +316,7 @@ class Trainer {
                                                    {"seconds", last_step_seconds_}});
     write(record);
     require_finite(record);
-    console_.step(record, final_step_,
-                  falls_on(step, deck_.output.log_every) || step == final_step_);
+    show(record);
     progress_.step = step;
     progress_.position = after;
     evaluation_owed_ = evaluation_due(step);
@@ -357,7 +406,8 @@ class Trainer {
   std::optional<Gauge> gauge_;
   std::optional<Session> session_;
   std::optional<Watchdog::Following> following_;
-  std::optional<Runner> runner_;
+  std::optional<Runner> runner_;    // for synchronous steps
+  std::unique_ptr<Member> member_;  // for asynchronous ones
   std::optional<Evaluation> evaluation_;
   std::optional<Profiler> profiler_;
   std::optional<MetricsFile> metrics_;  // on the root

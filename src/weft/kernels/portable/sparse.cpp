@@ -106,7 +106,10 @@ class RowUpdate : public Operands {
     lookup_.ids = launch.inputs[0];
   }
 
-  WEFT_INLINE void operator()(const Team& team, Index place) const {
+  WEFT_INLINE void operator()(const Team& team, Index place) const { update(team, place); }
+
+  template <class Lanes>
+  WEFT_INLINE void update(const Lanes& team, Index place) const {
     for (int t = 0; t < tables_; ++t) lookup_.prefetch(output<T>(t), place);
     const Index row = lookup_.row(place);
     if (row == kNoRow || *input<T>(2) == 0) return;
@@ -145,23 +148,34 @@ class RowUpdate : public Operands {
   T eps_;
 };
 
+// A side thread's stand-in for a team.
+struct OneLane {
+  template <class Body>
+  WEFT_INLINE void each(Index count, const Body& body) const {
+    for (Index i = 0; i < count; ++i) body(i);
+  }
+};
+
+template <class T>
 class UpdateRows final : public Kernel {
  public:
   explicit UpdateRows(const Call& call)
-      : bytes_(call.outputs.at(0).bytes()),
-        update_(gpu::make_in_f32_or_f64<RowUpdate>(call.outputs[0].dtype, call)) {}
+      : bytes_(call.outputs.at(0).bytes()), rows_(call), update_(call) {}
 
   void run(const Launch& launch) override {
     for (std::size_t o = 0; o < launch.outputs.size(); ++o) {
       void* old = launch.inputs[ops::kUpdatedTable + o];
       if (old != launch.outputs[o]) stream_.copy(launch.outputs[o], old, bytes_);
     }
-    update_->run(launch);
+    if (!is_side_thread()) return update_.run(launch);
+    rows_.bind(launch);
+    for (Index place = 0; place < rows_.count(); ++place) rows_.update(OneLane{}, place);
   }
 
  private:
   std::size_t bytes_;
-  std::unique_ptr<Kernel> update_;
+  RowUpdate<T> rows_;
+  gpu::BodyKernel<RowUpdate<T>> update_;
   Stream stream_ = Stream::compute();
 };
 
@@ -176,7 +190,7 @@ std::unique_ptr<Kernel> make_first_places(const Call& call) {
 }
 
 std::unique_ptr<Kernel> make_update_rows(const Call& call) {
-  return std::make_unique<UpdateRows>(call);
+  return make_by_precision<UpdateRows<float>, UpdateRows<double>>(call);
 }
 
 }  // namespace weft::kernels

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "weft/deck/record.hpp"
+#include "weft/sharding/settings.hpp"
+
+namespace weft::deck {
+
+// Reads `servers` and `compression` from the `parallel` section, once the rest of it is in
+// `parallel`, and refuses what does not go with them.
+void read_servers_and_compression(const Record& section, ParallelSettings& parallel);
+
+}  // namespace weft::deck

@@ -406,7 +406,7 @@ const std::vector<Case>& all_cases() {
   static const Cases cases = [] {
     Cases all;
     for (const auto add : {add_functions, add_sources_and_identities, add_reductions, add_movement,
-                           add_products, add_windows, add_fused, add_sequences}) {
+                           add_products, add_windows, add_fused, add_sequences, add_compression}) {
       add(all);
     }
     return all;

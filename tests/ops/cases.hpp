@@ -48,6 +48,7 @@ struct Case {
 };
 
 void add_sequences(std::vector<Case>& cases);
+void add_compression(std::vector<Case>& cases);
 
 const std::vector<Case>& all_cases();
 

@@ -18,6 +18,7 @@ class World;
 class Message {
  public:
   void clear() { size_ = taken_ = 0; }
+  std::size_t bytes() const { return size_ * sizeof(std::uint64_t); }
 
   // These two give memory that is valid until the message next grows.
   std::byte* extend(std::size_t bytes);

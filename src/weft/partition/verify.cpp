@@ -45,6 +45,11 @@ void check_node(const Plan& plan, const Step& step) {
   for (int i = 0; i < length(step.inputs); ++i) {
     const Layout& read = plan.placed[step.inputs[i]].layout;
     check(read.mesh == first.mesh, "{} reads from another mesh", name);
+    if (node.op->name == "parts") {
+      check(read.partial == first.dims[0].axes && read.combiner == Combiner::sum,
+            "the rows of {} are not the parts of its operand", name);
+      continue;
+    }
     const Linearity linearity = node.op->linearity;
     if (linearity == Linearity::jointly) {
       check(read.partial == first.partial, "{} adds a complete value to a partial one", name);

@@ -1,5 +1,6 @@
 #include "weft/train/servers/member.hpp"
 
+#include "weft/base/error.hpp"
 #include "weft/comm/mailbox.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"

@@ -1,9 +1,10 @@
 #include "weft/train/servers/store.hpp"
 
+#include <array>
+
 #include "weft/base/error.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/kernels/device.hpp"
-#include "weft/train/feed.hpp"
 
 namespace weft::train {
 namespace {
@@ -13,6 +14,14 @@ void fill_input(const Executable& program, const std::string& name, const void* 
   const auto input = std::ranges::find(program.inputs(), name, &Shard::name);
   require(input != program.inputs().end() && bytes <= input->bytes(), "a push fits its input");
   kernels::copy_to_device(input->data, values, bytes);
+}
+
+void fill_if_read(const Executable& program, const nn::StepScalar& scalar) {
+  const auto input = std::ranges::find(program.inputs(), scalar.name, &Shard::name);
+  if (input == program.inputs().end()) return;
+  alignas(double) std::array<std::byte, sizeof(double)> room{};
+  store_element(input->dtype, room.data(), 0, scalar.value);
+  kernels::copy_to_device(input->data, room.data(), input->bytes());
 }
 
 }  // namespace
@@ -73,7 +82,7 @@ Receipt Store::apply(int worker, comm::Message& push) {
   std::vector<nn::StepScalar> scalars =
       nn::step_scalars(deck_.train.optimizer, header.rate, header.step);
   scalars.insert(scalars.end(), {{":loss", header.loss}, {":grad_norm", header.grad_norm}});
-  feed_scalars(program, scalars, upload_now);
+  for (const nn::StepScalar& scalar : scalars) fill_if_read(program, scalar);
 
   if (compensates_) reader.values.take<MessageKind>();
   for (const Held& held : held_) {

@@ -1,5 +1,6 @@
 // A worker's message loop: ask for a step, pull, compute, push.
 
+#include "weft/base/error.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/train/servers/member.hpp"

@@ -30,7 +30,7 @@ DECK = str(DECKS / "fashion_mlp.yaml")
 WORKERS = 4
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
 PLAIN = "parallel={mesh: {dp: rest}, data: dp}"
-COMPRESSED = "parallel={compression: {sparsity: 0.999, ramp: 938}}"
+COMPRESSED = "parallel={compression: {sparsity: 0.999, ramp: 469}}"
 
 
 def servers(mode: str) -> str:

@@ -25,9 +25,9 @@ data:
     label: {file: $folder/t10k-labels-idx1-ubyte.gz}
 
 train:
-  epochs: 10
+  epochs: 5
   metrics: [accuracy]
-  optimizer: {kind: sgd, lr: 0.03, momentum: 0.9}
+  optimizer: {kind: sgd, lr: 0.1, momentum: 0.5}
   schedule: {kind: cosine, warmup: 200}
 
 output:

@@ -20,7 +20,14 @@ int from_environment(const char* name, int fallback) {
   return text == nullptr ? fallback : std::stoi(text);
 }
 
-void expect_one_result(RandomModel (*draw_model)(Dice&), int usual_draws) {
+std::string random_servers(Dice& dice, const RandomModel& model, int ranks) {
+  const int micro_batches = model.mixes_samples ? 1 : dice.between(1, 2);
+  return "{servers: " + std::to_string(dice.between(1, ranks - 1)) +
+         ", micro_batches: " + std::to_string(micro_batches) + "}";
+}
+
+void expect_one_result(RandomModel (*draw_model)(Dice&), int usual_draws,
+                       std::string (*draw_layout)(Dice&, const RandomModel&, int) = random_layout) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const int first = from_environment("WEFT_FIRST_DRAW", 0);
@@ -29,7 +36,7 @@ void expect_one_result(RandomModel (*draw_model)(Dice&), int usual_draws) {
     Dice dice(draw);
     const RandomModel model = draw_model(dice);
     Trial trial{.deck = model.deck, .ranks = dice.between(2, kMostRanks)};
-    trial.parallel = random_layout(dice, model, trial.ranks);
+    trial.parallel = draw_layout(dice, model, trial.ranks);
     // The second step is a smaller last batch, and so another program over the same state.
     trial.batches = {model.batch, dice.between(1, static_cast<int>(model.batch))};
     trial.gradients = dice.percent(70);
@@ -46,6 +53,11 @@ TEST(Property, RandomModelsAndLayoutsGiveTheGradientsOfOneRank) {
 }
 
 TEST(Property, SoDoSequencesAndControlFlow) { expect_one_result(random_program, 100); }
+
+TEST(Property, SoDoSynchronousServers) {
+  expect_one_result(random_model, 20, random_servers);
+  expect_one_result(random_program, 20, random_servers);
+}
 
 }  // namespace
 }  // namespace weft::test

@@ -101,6 +101,20 @@ TEST(Asynchronous, WithNoStalenessSparseTablesEqualSerial) {
   }
 }
 
+TEST(Asynchronous, WithNoStalenessControlFlowAndUnusedLayersEqualSerial) {
+  const Workspace space;
+  std::string deck = model("control") + "\noutput: {dir: run}\n";
+  deck.insert(deck.find("  - {op: mse"), "  - {op: linear, features: 3}\n  - {op: tanh}\n");
+  space.write("deck.yaml", deck);
+  const std::string data =
+      "data.train={x: {random: normal}, rounds: {random: 4}, side: {random: normal},"
+      " y: {random: normal}}";
+  const std::vector<double> serial = results_of_new_run(space, 1, {data});
+  const Words settings{data, servers(1, "async", "max_staleness: 0"),
+                       "parallel.recompute=[routed]"};
+  EXPECT_LT(distance(results_of_new_run(space, 3, settings), serial), kRounding);
+}
+
 // The loss is a weight that each update raises by 1, so it tells how many a worker has seen.
 TEST(Asynchronous, AppliesEveryGradientOnceAndWithinTheBound) {
   const Workspace space;

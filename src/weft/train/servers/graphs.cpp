@@ -22,6 +22,8 @@ void drop_dead_nodes(Graph& graph) {
   std::vector<NodeId> needed = count_to(length(graph.nodes));
   std::erase_if(needed, [&](NodeId n) { return !live[n]; });
   reorder(graph, needed);
+  for (Layer& layer : graph.layers)
+    std::erase_if(layer.inputs, [&](ValueId v) { return graph.values[v].producer == kNone; });
 }
 
 // The training step, with what is pushed as outputs in place of its updates.

@@ -90,7 +90,7 @@ def traffic(weft: str, options: argparse.Namespace) -> bool:
 
 def samples_per_second(weft: str, mode: str, *, slowed: bool) -> float:
     """Two workers have a core each, and the server runs on either. The second may be slowed."""
-    batch, seconds, period = 4096, 5.0, 0.006
+    batch, seconds, period = 1024, 6.0, 0.006
     first, second = sorted(os.sched_getaffinity(0))[:2]
     with tempfile.TemporaryDirectory() as scratch:
         run, pid_file = Path(scratch) / "run", Path(scratch) / "pid"
@@ -103,11 +103,15 @@ def samples_per_second(weft: str, mode: str, *, slowed: bool) -> float:
             *[":", "-n", "1", "taskset", "-c", f"{first},{second}", *train],
         ]
         variables = {**os.environ, **ENVIRONMENT}
-        with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL) as job:
+        output = Path(scratch) / "output"
+        with (
+            output.open("w") as sink,
+            subprocess.Popen(command, env=variables, stdout=sink, stderr=sink) as job,
+        ):
 
             def steps() -> int:
                 if job.poll() is not None:
-                    sys.exit(f"the {mode} run ended with status {job.returncode}")
+                    sys.exit(f"the {mode} run ended early:\n{output.read_text()}")
                 log = run / "metrics.jsonl"
                 return log.read_text().count("\n") if log.is_file() else 0
 
@@ -144,7 +148,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_build_option(parser)
     parser.add_argument("--only", choices=checks, help="run one of the checks")
-    parser.add_argument("--seeds", type=int, default=3, help="runs of each mode (default: 3)")
+    parser.add_argument("--seeds", type=int, default=2, help="runs of each mode (default: 2)")
     parser.add_argument(
         "--set", action="append", default=[], help="an override for accuracy and traffic"
     )

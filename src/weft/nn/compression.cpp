@@ -34,10 +34,10 @@ Exchange exchange_largest(Val parts, const std::string& parameter,
   shape.erase(shape.begin());
   const Index count = std::llround(compression.density * static_cast<double>(volume(shape)));
   const ops::Largest largest = ops::take_largest(owed, std::max<Index>(count, 1));
-  Exchange exchange{.updates = {{residual, owed * largest.kept}}};
+  Exchange exchange{builder.name(largest.places, parameter + ":sent_places"),
+                    builder.name(largest.values, parameter + ":sent"),
+                    {{residual, owed * largest.kept}}};
   if (buffer) exchange.updates.emplace_back(buffer, velocity * largest.kept);
-  exchange.places = largest.places;
-  exchange.values = largest.values;
   return exchange;
 }
 

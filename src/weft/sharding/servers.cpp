@@ -114,6 +114,7 @@ class Mover {
     if (gradient == kNone) return;
     const ValueId share = on_workers(gradient, dim_for(gradient, false, topology_.main),
                                      {Role::update, node.layer, parameter}, node.stage);
+    builder_.name(builder_.val(share), node.attrs.text("name") + ":grad_share");
     for (const NodeId n : readers_[gradient]) {
       const Node& reader = graph_.nodes[n];
       if (reader.role == Role::update && reader.origin == parameter) repoint(n, gradient, share);

@@ -250,6 +250,13 @@ TEST(Model, TakesOverFromARunOnTheDecksOwnData) {
   EXPECT_EQ(model.steps(), 8);
 }
 
+TEST(Model, TakesServersOnlyIfTheyAreSynchronous) {
+  const Samples samples;
+  expect_near(spread("{servers: 1}").step(samples.shared()), alone().step(samples.shared()));
+  for (const char* parallel : {"{servers: {ranks: 1, mode: async}}", "{compression: 0.9}"})
+    EXPECT_THAT(refusal([&] { spread(parallel); }), HasSubstr("takes only 'mode: sync'"));
+}
+
 TEST(Model, RefusesABadCallOnAllRanksAndGoesOn) {
   Model serial = alone();
   Model model = spread(kHybrid);

@@ -36,6 +36,11 @@ class LiveModel {
       // Kokkos can be started only once, so it cannot belong to one of several models.
       if (!kernels::kokkos_is_running())
         throw Error("a model needs Kokkos to be running; see weft::api::Environment");
+      if (deck_.parallel.servers.asynchronous() || deck_.parallel.compression) {
+        throw InputError(deck_.parallel.where,
+                         "asynchronous servers and compression need a run on the deck's own data; "
+                         "a Model takes only 'mode: sync'");
+      }
       start_progress();
       first = main_request(deck_, ops_);
     });

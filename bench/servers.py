@@ -49,7 +49,9 @@ def metrics(weft: str, ranks: int, overrides: Sequence[str]) -> list[dict[str, A
 
 
 def accuracy(weft: str, options: argparse.Namespace) -> bool:
-    layouts = {mode: (WORKERS + 1, servers(mode)) for mode in ("sync", "async", "hogwild", "dc_asgd")}
+    layouts = {
+        mode: (WORKERS + 1, servers(mode)) for mode in ("sync", "async", "hogwild", "dc_asgd")
+    }
     layouts["compression"] = (WORKERS, COMPRESSED)
     print_header("Mode", "Test accuracy by seed, %", "Against sync", "Staleness: mean, most")
     means = {}

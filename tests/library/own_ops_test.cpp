@@ -195,6 +195,27 @@ TEST(OwnOps, TakeIntegersAndRaggedOperands) {
               HasSubstr("cannot keep its padding apart"));
 }
 
+TEST(OwnOps, NeedNotBeDefinedOnPadding) {
+  const Op logarithm{.name = "logarithm",
+                     .shape = like_first,
+                     .rule = always("... -> ..."),
+                     .kernel = elements([](const Launch& launch, Index i) {
+                       return std::log(load(launch.operands[0], i));
+                     })};
+  const Whole<double> x{{2, 2, 1}, {2, 0, 3, 4}};
+  const Whole<Index> lengths{{2}, {1, 2}};
+  const auto step = [&](const std::string& op) {
+    const Deck deck = Deck::parse(
+        "inputs: {x: {shape: [batch, 2, 1], ragged: true}}\nmodel: [{op: " + op +
+            "}, {op: linear, name: y, features: 2}, {op: mse, name: loss, in: [y, 1]}]\n"
+            "data: {batch: 2}\ntrain: {steps: 1, precision: f64}\nparallel: {data: dp}\n",
+        {logarithm});
+    return Model(deck, MPI_COMM_WORLD)
+        .step({{{"x", x.share(0)}, {"time:lengths", lengths.share(0)}}});
+  };
+  expect_near(step("logarithm"), step("log"));
+}
+
 TEST(OwnOps, GetF32UnderMixedPrecision) {
   const auto deck = [](const std::string& op) {
     return Deck::parse(kOwn, own_ops())

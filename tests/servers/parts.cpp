@@ -100,14 +100,15 @@ struct Bench {
   StateShard table;
   std::optional<train::Store> store;
 
-  Bench(const std::string& servers, bool sparse, Index rows)
+  Bench(const std::string& servers, bool sparse, Index rows, const std::string& clip = "0")
       : deck(parse_deck(make_deck(2, {{"id", "", 1}},
                                   std::string("\n  - {op: embedding, name: e, in: id, sparse: ") +
                                       (sparse ? "true" : "false") +
                                       ", features: 1, rows: " + std::to_string(rows) + R"(}
   - {op: mul, in: [e, e]}
   - {op: mean, name: loss})"),
-                        "deck.yaml", {"parallel.servers=" + servers}, ops)),
+                        "deck.yaml", {"parallel.servers=" + servers, "train.clip_norm=" + clip},
+                        ops)),
         data(train::open_training_set(deck)),
         memory(rows * sizeof(double)),
         table{
@@ -152,6 +153,16 @@ TEST(Store, AppliesAStaleGradientAsItIsOrCompensated) {
       EXPECT_THAT(read_shard(bench.table), testing::ElementsAre(weight, 3));
     }
   }
+}
+
+TEST(Store, CompensatesTheClippedGradient) {
+  Bench bench("{ranks: 1, mode: dc_asgd}", false, 2, "2");
+  comm::Message first = bench.gradient(0);
+  comm::Message second = bench.gradient(1);
+  bench.store->apply(0, first);
+  bench.store->apply(1, second);
+  // Both gradients are clipped from 6 to 2, and the first takes the weight from 3 to 2.5.
+  EXPECT_NEAR(read_shard(bench.table)[0], 2.5 - Bench::kRate * (2 + 2 * 2 * (2.5 - 3)), 1e-6);
 }
 
 TEST(Store, MovesOnlyTheRowsOfASparseTableThatAStepReads) {

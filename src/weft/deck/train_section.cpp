@@ -260,6 +260,14 @@ void check_train(const Tree& section, const Deck& deck, const Graph& graph) {
   for (const std::string& metric : deck.train.metrics) {
     scalar_named(graph, metric, position("metrics"), "the metric");
   }
+  for (const char* own : {"worker", "staleness", "overlaps"}) {
+    if (!deck.parallel.servers.asynchronous() || !contains(deck.train.metrics, own)) continue;
+    throw InputError(
+        position("metrics"),
+        fmt::format(
+            "a metric cannot be named '{}', which the log of asynchronous servers uses itself",
+            own));
+  }
   nn::trainable_parameters(graph, deck.train.optimizer);
   const std::vector<SourceSpec>& sources = deck.data.train;
   const bool endless = std::none_of(sources.begin(), sources.end(), [](const SourceSpec& source) {

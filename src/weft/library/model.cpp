@@ -15,6 +15,7 @@
 #include "weft/train/compatibility.hpp"
 #include "weft/train/feed.hpp"
 #include "weft/train/planning.hpp"
+#include "weft/train/residuals.hpp"
 #include "weft/train/run_directory.hpp"
 #include "weft/train/runner.hpp"
 #include "weft/train/state.hpp"
@@ -133,7 +134,9 @@ class LiveModel {
     // Loading would find that out only after it has overwritten some of the state.
     if (const auto damaged = io::damaged_tensors(world_, file); !damaged.empty())
       throw comm::AgreedInputError(file, fmt::format("'{}' is damaged", damaged.front()));
-    train::load_state(world_, file, *session_);
+    std::ranges::move(
+        train::load_for_workers(world_, file, contents, train::state_tensors(*session_)),
+        std::back_inserter(notes_));
     const io::Metadata& stored = contents.metadata;
     progress_.step = stored.step;
     progress_.position = stored.position;

@@ -12,6 +12,7 @@
 #include "weft/library/emitter.hpp"
 #include "weft/library/factor_rule.hpp"
 #include "weft/library/types.hpp"
+#include "weft/nn/sequences.hpp"
 #include "weft/ops/define.hpp"
 #include "weft/ops/table.hpp"
 
@@ -108,15 +109,20 @@ class OwnKernel final : public kernels::Kernel {
     try {
       op_->kernel(launch_);
     } catch (const std::exception& error) {
-      const std::string message =
-          fmt::format("the kernel of op '{}' failed: {}", op_->name, error.what());
-      if (failure_ == nullptr) throw Error(message);
-      if (!*failure_) *failure_ = std::make_exception_ptr(Error(message));
-      kernels::Stream::compute().fill(launch.outputs[0], 0xff, result_bytes_);
+      fail(error.what());
+    } catch (...) {
+      fail("it threw something other than a std::exception");
     }
   }
 
  private:
+  void fail(const char* reason) {
+    const std::string message = fmt::format("the kernel of op '{}' failed: {}", op_->name, reason);
+    if (failure_ == nullptr) throw Error(message);
+    if (!*failure_) *failure_ = std::make_exception_ptr(Error(message));
+    kernels::Stream::compute().fill(launch_.result.data, 0xff, result_bytes_);
+  }
+
   static api::Shard shard_of(const TensorSpec& spec) {
     return {nullptr, external(spec.dtype), spec.shape, spec.offset, spec.global_shape};
   }
@@ -156,12 +162,22 @@ void check_definition(const api::Op& op) {
   }
 }
 
+// Whatever the op makes of padding must reach neither a later layer nor a gradient.
+Val with_padding(Val x, Val ragged_like, double padding) {
+  const std::optional<Ragged> ragged = nn::ragged_of(ragged_like);
+  return ragged && is_float(x.dtype()) ? nn::pad_with(x, *ragged, padding) : x;
+}
+
 Val build_own_layer(const std::string& op, const nn::LayerCall& call) {
+  const NodeId first = length(call.builder.graph().nodes);
   std::vector<Val> operands(call.operands.size());
-  for (int i = 0; i < length(operands); ++i) operands[i] = call.movable(i);
+  for (int i = 0; i < length(operands); ++i)
+    operands[i] = with_padding(call.movable(i), call.operands[i], 1);
   Attrs attrs;
   for (const auto& [key, value] : call.attrs.entries()) attrs.set(in_graph(key), value);
-  return call.builder.emit(in_graph(op), operands, attrs);
+  const Val result = call.builder.emit(in_graph(op), operands, attrs);
+  nn::trace_lengths(call, first);
+  return with_padding(result, result, 0);
 }
 
 OpDef define(const std::shared_ptr<const api::Op>& op,

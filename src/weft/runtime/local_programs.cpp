@@ -23,6 +23,7 @@ class NoNetwork final : public comm::Network {
 
 struct LocalPrograms::Parts {
   Deck deck;
+  const OpTable& ops;
   Memory state;
   std::optional<Compiler> compiler;
   NoNetwork network;
@@ -33,7 +34,7 @@ struct LocalPrograms::Parts {
 
 LocalPrograms::LocalPrograms(const Deck& deck, const ParallelSettings& settings, const OpTable& ops,
                              Memory state)
-    : parts_(new Parts{deck, std::move(state)}) {
+    : parts_(new Parts{deck, ops, std::move(state)}) {
   parts_->deck.parallel = settings;
   parts_->compiler.emplace(parts_->deck, ops, 1);
 }
@@ -45,7 +46,7 @@ Executable& LocalPrograms::add(Graph graph) {
   const TrainSettings& train = parts.deck.train;
   const Plan plan = parts.compiler->plan(std::move(graph), {});
   Executor& added = *parts.programs.emplace_back(std::make_unique<Executor>(
-      parts.compiler->program(plan, 0),
+      parts.compiler->program(plan, 0), parts.ops,
       Executor::Settings{train.seed, train.tf32 && kernels::on_gpu()}, parts.activity));
   added.connect(parts.network);
   const auto bytes = static_cast<std::size_t>(std::max(added.scratch_bytes(), kAlignment));

@@ -88,7 +88,7 @@ void check_settings(const Deck& deck) {
 }
 
 // Zheng et al., 2017: the square of the gradient stands in for the Hessian's diagonal.
-Val compensated(Val gradient, Val now, Val as_read, double strength) {
+Val compensated(Val gradient, Val now, Val as_read, Val strength) {
   return gradient + gradient * gradient * (now - as_read) * strength;
 }
 
@@ -160,6 +160,13 @@ Graph update_graph(const Deck& deck, const OpTable& ops, const std::vector<Serve
   Graph graph{.layers = {{"server"}}};
   Builder builder(graph, ops);
   builder.context = {.layer = 0};
+  const DType dtype = model.type(model.find(deck.train.loss)).dtype;
+  const Val loss = ops::input(builder, ":loss", {}, dtype);
+  const Val norm = ops::input(builder, ":grad_norm", {}, dtype);
+  // The update clips the sum once, so the term with the gradient's square needs the factor again.
+  Val strength = ops::scalar(norm, servers.compensation);
+  if (const double limit = deck.train.optimizer.clip_norm; limit > 0)
+    strength = strength * (limit / ops::at_least(norm + 1e-6, limit));
   std::vector<nn::Gradient> gradients;
   for (const Served& tensor : served) {
     const std::optional<Box> box = tensor.box(servers.ranks, server);
@@ -180,14 +187,11 @@ Graph update_graph(const Deck& deck, const OpTable& ops, const std::vector<Serve
     if (servers.mode == ServerMode::dc_asgd) {
       const Val as_read = ops::input(builder, tensor.name + kAsRead, shape, tensor.dtype);
       const Val now = tensor.sparse() ? ops::embedding(gradient.ids, state) : state;
-      gradient.values = compensated(pushed, now, as_read, servers.compensation);
+      gradient.values = compensated(pushed, now, as_read, strength);
     }
     gradients.push_back(gradient);
   }
-  const DType dtype = model.type(model.find(deck.train.loss)).dtype;
-  const Val loss = ops::input(builder, ":loss", {}, dtype);
-  nn::add_updates(deck.train.optimizer, gradients, loss,
-                  ops::input(builder, ":grad_norm", {}, dtype));
+  nn::add_updates(deck.train.optimizer, gradients, loss, norm);
   return graph;
 }
 

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Times an LSTM against PyTorch's, sparse tables of two sizes, and what buckets and `if` save."""
 
 import argparse
@@ -53,6 +54,7 @@ def compare_lstms(weft: str, python: str, rounds: int) -> None:
 
 def compare_tables(weft: str, rounds: int) -> None:
     print_header("Optimiser", "Table", *(f"{rows:,} rows, ms" for rows in TABLES), "Change")
+    cases: list[tuple[str, str, list[str]]]
     cases = [(kind, "replicated", []) for kind in ("sgd", "adagrad", "adam")]
     cases.append(("adam", "split by rows", ["parallel.shard={table.weight: [dp]}"]))
     for kind, layout, pins in cases:

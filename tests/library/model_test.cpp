@@ -252,7 +252,7 @@ TEST(Model, TakesOverFromARunOnTheDecksOwnData) {
 
 TEST(Model, TakesServersOnlyIfTheyAreSynchronous) {
   const Samples samples;
-  expect_near(spread("{servers: 1}").step(samples.shared()), alone().step(samples.shared()));
+  expect_near(spread("{servers: 1}").step(samples.shared()), alone().step(samples.whole()));
   for (const char* parallel : {"{servers: {ranks: 1, mode: async}}", "{compression: 0.9}"})
     EXPECT_THAT(refusal([&] { spread(parallel); }), HasSubstr("takes only 'mode: sync'"));
 }

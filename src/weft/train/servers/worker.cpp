@@ -32,6 +32,8 @@ class Worker final : public Member {
       context_.watcher.step_ends();
       if (ticket.go) continue;
       mailbox_->flush();
+      if (error_)
+        context_.lockstep.attempt("reading data", [&] { std::rethrow_exception(error_); });
       return end_of(context_.deck, stretch, ticket, not_finite);
     }
   }
@@ -75,10 +77,15 @@ class Worker final : public Member {
   std::vector<double> step(const Stretch& stretch, const Ticket& ticket) {
     const Stopwatch stopwatch;
     // The batch comes before the state, which would go stale meanwhile.
-    const bool loaded = context_.lockstep.attempt("reading data", [&] {
-      replica_.load(
-          context_.dataset.batch_at(ticket.position, context_.deck.data.batch, ticket.step));
+    const bool attempted = context_.lockstep.attempt("reading data", [&] {
+      try {
+        replica_.load(
+            context_.dataset.batch_at(ticket.position, context_.deck.data.batch, ticket.step));
+      } catch (const std::exception&) {
+        error_ = std::current_exception();
+      }
     });
+    const bool loaded = attempted && !error_;
     halt_ = halt_ || !loaded;
     if (!loaded) return {};
 
@@ -117,6 +124,7 @@ class Worker final : public Member {
   Replica replica_;
   comm::Message message_;
   bool halt_ = false;
+  std::exception_ptr error_;  // kept to the stretch's end, so that earlier steps still get logged
 };
 
 }  // namespace

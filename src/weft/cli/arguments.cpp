@@ -45,6 +45,9 @@ class Parser {
     add_predict();
     add_generate();
     add_inspect();
+    add_report();
+    add("schema", "Print a JSON Schema of decks, for editors", schema_);
+    add_help();
   }
 
   Command parse(int argc, char** argv) {
@@ -182,12 +185,38 @@ class Parser {
     command->add_flag("--deck", inspect_.deck, "Print the stored deck instead");
   }
 
+  void add_report() {
+    CLI::App* command = add("report", "Draw runs on one HTML page", report_);
+    command->add_option("RUN_DIR", report_.runs, "Several are overlaid")->required();
+    command->add_option("--to", report_.to,
+                        "The page (default: report.html, in RUN_DIR if there is one only)");
+    add_cluster(command, report_.cluster, "nodes of 32 CPU cores");
+  }
+
+  void add_help() {
+    CLI::App* command = app_.add_subcommand("help", "List the ops, or the keys of one");
+    command->add_option("OP", help_.topic, "An op, or a command");
+    command->callback([this] {
+      const auto usage = [this](const CLI::App* of, const std::string& name) {
+        return app_.get_formatter()->make_help(of, name, CLI::AppFormatMode::Normal);
+      };
+      if (help_.topic.empty()) help_.usage = usage(&app_, "weft");
+      for (const CLI::App* other : app_.get_subcommands({})) {
+        if (other->get_name() == help_.topic) help_.usage = usage(other, "weft " + help_.topic);
+      }
+      command_ = help_;
+    });
+  }
+
   CLI::App app_{"Trains neural networks on any number of MPI ranks from a YAML deck.", "weft"};
   Run run_;
   Plan plan_;
   Calibrate calibrate_;
   Check check_;
   Eval eval_;
+  Report report_;
+  Schema schema_;
+  Help help_;
   inference::ExportOptions export_;
   inference::PredictOptions predict_;
   inference::GenerateOptions generate_;

@@ -46,9 +46,22 @@ struct Eval {
   DeckArguments changes;
 };
 
-using Command =
-    std::variant<Print, Run, Plan, Calibrate, Check, Eval, inference::ExportOptions,
-                 inference::PredictOptions, inference::GenerateOptions, inference::InspectOptions>;
+struct Report {
+  std::vector<std::string> runs;
+  std::string to;
+  std::string cluster;
+};
+
+struct Schema {};
+
+struct Help {
+  std::string topic;
+  std::string usage;  // of the program if there is no topic, or of the command that it names
+};
+
+using Command = std::variant<Print, Run, Plan, Calibrate, Check, Eval, Report, Schema, Help,
+                             inference::ExportOptions, inference::PredictOptions,
+                             inference::GenerateOptions, inference::InspectOptions>;
 
 // Throws InputError.
 Command parse_arguments(int argc, char** argv);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 
@@ -13,9 +14,11 @@
 #include "weft/cli/launcher.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
+#include "weft/deck/reference.hpp"
 #include "weft/inference/model.hpp"
 #include "weft/library/device.hpp"
 #include "weft/library/own_ops.hpp"
+#include "weft/report/run_page.hpp"
 #include "weft/train/check.hpp"
 #include "weft/train/evaluation.hpp"
 #include "weft/train/stop.hpp"
@@ -127,6 +130,32 @@ struct Dispatch {
       train::Console console = console_of(world);
       console.say(to_json(train::evaluate_checkpoint(eval.source, eval.changes.files,
                                                      eval.changes.overrides, ops, world, console)));
+    });
+  }
+
+  int operator()(const Report& report) const {
+    return run_alone([&] {
+      const RunPage page = run_page(report.runs, report.cluster, ops);
+      const std::filesystem::path folder = report.runs.size() == 1 ? report.runs[0] : "";
+      const std::string file = report.to.empty() ? (folder / "report.html").string() : report.to;
+      // That also keeps a slip from replacing a checkpoint or a log.
+      if (!file.ends_with(".html") && !file.ends_with(".htm"))
+        throw InputError(file, "the page's name must end in .html");
+      inference::check_destination(file, {});
+      write_file(file, page.html);
+      for (const std::string& warning : page.warnings) std::cerr << warning << "\n";
+      std::cout << "wrote " << file << "\n";
+    });
+  }
+
+  int operator()(const Schema&) const {
+    return run_alone([&] { std::cout << deck_schema(ops); });
+  }
+
+  int operator()(const Help& help) const {
+    return run_alone([&] {
+      std::cout << (help.usage.empty() ? describe_op(help.topic, ops) : help.usage);
+      if (help.topic.empty()) std::cout << "\nOps, for 'weft help OP':\n" << list_ops(ops);
     });
   }
 

@@ -5,19 +5,24 @@
 
 #include "weft/base/names.hpp"
 #include "weft/deck/assembler.hpp"
+#include "weft/deck/form.hpp"
 
 namespace weft::deck {
 namespace {
 
-// A list of layers, or {inputs, outputs, layers}.
-Block read_block(const Tree& entry) {
+const nn::Fields& definition_fields() {
   using namespace nn::field;
   static const nn::Fields fields{nested("inputs"), nested("outputs"), nested("layers").required()};
+  return fields;
+}
+
+// A list of layers, or {inputs, outputs, layers}.
+Block read_block(const Tree& entry) {
   const std::string owner = fmt::format("block '{}'", entry.key);
   Block block{entry.key, &entry};
   if (entry.is_map() && entry.find("op") == nullptr && entry.find("block") == nullptr) {
     const Scope none(nullptr);
-    const Record record(entry, fields, none, owner);
+    const Record record(entry, definition_fields(), none, owner);
     block = {entry.key, record.given("layers"), record.items_of("inputs"),
              record.items_of("outputs")};
   }
@@ -193,6 +198,22 @@ Val Assembler::add_block(const Item& item) {
   }
   if (repeated) name_outputs(block, arguments, name, scope, item.where());
   return arguments[0];
+}
+
+Form blocks_form() {
+  using namespace form;
+  const Form names = one_or_list(word());
+  const Form layers(Form::Kind::layers);
+  return map_of(
+      either({layers, record(definition_fields(),
+                             {{"inputs", names}, {"outputs", names}, {"layers", layers}})}));
+}
+
+Form block_use_form() {
+  using namespace form;
+  return record(
+      block_fields(),
+      {{"block", word()}, {"name", word()}, {"in", one_or_list(word())}, {"with", map_of(word())}});
 }
 
 }  // namespace weft::deck

@@ -3,6 +3,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
+#include "weft/deck/form.hpp"
 #include "weft/deck/sections.hpp"
 #include "weft/nn/layer.hpp"
 
@@ -25,12 +26,16 @@ std::string ragged_name(const Tree& tree, const Record& record) {
   }
 }
 
-InputSpec read_input(const Tree& entry, const Scope& scope) {
+const nn::Fields& input_fields() {
   static const nn::Fields fields{nested("shape").required(),
                                  choice("dtype", {"f32", "f64", "bf16", "i32", "i64"}),
                                  nested("ragged")};
+  return fields;
+}
+
+InputSpec read_input(const Tree& entry, const Scope& scope) {
   check_name(entry.key, entry.key_at);
-  const Record record(entry, fields, scope, fmt::format("input '{}'", entry.key));
+  const Record record(entry, input_fields(), scope, fmt::format("input '{}'", entry.key));
   const Tree& shape = *record.given("shape");
   if (!shape.is_list() || shape.items.empty() || shape.items[0].text != "batch") {
     record.refuse("shape", "must be a list that starts with 'batch'");
@@ -152,8 +157,7 @@ void read_file(const Record& record, SourceSpec& source) {
   }
 }
 
-SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string& split,
-                       bool ragged) {
+const nn::Fields& source_fields() {
   static const nn::Fields fields{
       nested("file"),
       nested("random"),
@@ -167,8 +171,13 @@ SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string&
       number("scale").or_else(1.0),
       number("shift").or_else(0.0),
       nested("range")};
+  return fields;
+}
+
+SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string& split,
+                       bool ragged) {
   const std::string owner = fmt::format("{}.{}", split, entry.key);
-  const Record record(entry, fields, scope, owner);
+  const Record record(entry, source_fields(), scope, owner);
   for (const char* key : {"offsets", "truncate"}) {
     if (!ragged && record.given(key) != nullptr)
       record.refuse(key, "needs an input that is 'ragged'");
@@ -216,6 +225,12 @@ std::vector<SourceSpec> read_split(const Record& data, const char* key,
   return sources;
 }
 
+const nn::Fields& data_fields() {
+  static const nn::Fields fields{integer("batch", nn::kCount).required(), flag("shuffle", true),
+                                 nested("train"), nested("test"), nested("buckets")};
+  return fields;
+}
+
 }  // namespace
 
 std::vector<InputSpec> read_inputs(const Tree* section, const Scope& scope) {
@@ -228,11 +243,9 @@ std::vector<InputSpec> read_inputs(const Tree* section, const Scope& scope) {
 
 DataSettings read_data(const Tree* section, const Scope& scope,
                        const std::vector<InputSpec>& inputs) {
-  static const nn::Fields fields{integer("batch", nn::kCount).required(), flag("shuffle", true),
-                                 nested("train"), nested("test"), nested("buckets")};
   DataSettings data{.ragged = ragged_dims(inputs)};
   if (section != nullptr) {
-    const Record record(*section, fields, scope, "data");
+    const Record record(*section, data_fields(), scope, "data");
     data = {record.integer("batch"),
             record.flag("shuffle"),
             read_split(record, "train", inputs),
@@ -251,6 +264,24 @@ DataSettings read_data(const Tree* section, const Scope& scope,
     }
   }
   return data;
+}
+
+Form inputs_form() {
+  using namespace form;
+  const Form extent = either({one_of({"batch"}), integer("", nn::kExtent)});
+  return map_of(record(input_fields(), {{"shape", list_of(extent, 1)}, {"ragged", word()}}));
+}
+
+Form data_form() {
+  using namespace form;
+  const Form random = either({one_of({"normal", "uniform"}), integer("", nn::kExtent)});
+  const Form split = map_of(record(
+      source_fields(),
+      {{"file", word()}, {"random", random}, {"range", list_of(number("", nn::kFraction), 2, 2)}}));
+  const Form buckets = one_or_list(integer("", nn::kCount));
+  return record(
+      data_fields(),
+      {{"train", split}, {"test", split}, {"buckets", either({buckets, map_of(buckets)})}});
 }
 
 }  // namespace weft::deck

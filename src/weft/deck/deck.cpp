@@ -7,6 +7,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
+#include "weft/deck/form.hpp"
 #include "weft/deck/model.hpp"
 #include "weft/deck/sections.hpp"
 #include "weft/ir/op.hpp"
@@ -32,13 +33,18 @@ void merge_files(Tree& root, const std::vector<std::string>& files) {
   }
 }
 
-void check_sections(Tree& root) {
+const nn::Fields& section_fields() {
   using nn::field::nested;
   static const nn::Fields fields{nested("vars"),     nested("inputs"), nested("blocks"),
                                  nested("model"),    nested("data"),   nested("train"),
                                  nested("parallel"), nested("output")};
+  return fields;
+}
+
+void check_sections(Tree& root) {
+  const nn::Fields& fields = section_fields();
   // A section whose lines are all commented out is as good as absent.
-  std::erase_if(root.items, [](const Tree& section) {
+  std::erase_if(root.items, [&](const Tree& section) {
     return section.is_null() && std::any_of(fields.begin(), fields.end(), [&](const nn::Field& f) {
              return f.key == section.key;
            });
@@ -173,6 +179,18 @@ Graph build_model(const Deck& deck, const Extents& extents, bool training, const
 
 std::vector<std::string> model_identity(const Deck& deck, const OpTable& ops) {
   return deck::assemble(deck, deck.data.batch, false, ops).identity;
+}
+
+// `model` is not required, since a file may hold only sections to put in place of another's.
+deck::Form deck::deck_form() {
+  return form::record(section_fields(), {{"vars", form::map_of(form::word())},
+                                         {"inputs", inputs_form()},
+                                         {"blocks", blocks_form()},
+                                         {"model", Form::Kind::layers},
+                                         {"data", data_form()},
+                                         {"train", train_form()},
+                                         {"parallel", parallel_form()},
+                                         {"output", output_form()}});
 }
 
 }  // namespace weft

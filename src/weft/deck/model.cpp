@@ -5,6 +5,7 @@
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/deck/assembler.hpp"
+#include "weft/deck/form.hpp"
 #include "weft/deck/sections.hpp"
 #include "weft/ir/op.hpp"
 #include "weft/ir/regions.hpp"
@@ -13,33 +14,43 @@
 namespace weft::deck {
 namespace {
 
+constexpr std::array kControlOps{"if", "while"};
+
 nn::Fields layer_fields(const nn::LayerDef& def) {
   using namespace nn::field;
   return nn::Fields{nested("op"), nested("name"), nested("in")} + def.fields;
 }
 
-const nn::LayerDef& find_layer(const std::string& op, const Position& at, const OpTable& ops) {
-  std::vector<std::string> known{"if", "while"};
-  for (const nn::LayerDef& def : nn::layer_table()) {
-    if (def.op == op) return def;
-    known.push_back(def.op);
-  }
+// The built-in layers, and then the application's.
+std::vector<const nn::LayerDef*> all_layers(const OpTable& ops) {
+  std::vector<const nn::LayerDef*> all;
+  for (const nn::LayerDef& def : nn::layer_table()) all.push_back(&def);
   for (const std::string& name : ops.names()) {
-    const nn::LayerDef* def = ops.at(name).layer.get();
-    if (def == nullptr) continue;
+    if (const nn::LayerDef* def = ops.at(name).layer.get()) all.push_back(def);
+  }
+  return all;
+}
+
+const nn::LayerDef& find_layer(const std::string& op, const Position& at, const OpTable& ops) {
+  const auto built_in = std::ranges::find(nn::layer_table(), op, &nn::LayerDef::op);
+  if (built_in != nn::layer_table().end()) return *built_in;
+  std::vector<std::string> known(kControlOps.begin(), kControlOps.end());
+  for (const nn::LayerDef* def : all_layers(ops)) {
     if (def->op == op) return *def;
     known.push_back(def->op);
   }
   fail(at, fmt::format("unknown op '{}'{}", op, suggestion(op, known)));
 }
 
-ops::Init read_init(const Tree& tree, const Scope& scope, const std::string& what) {
+nn::Fields init_fields() {
   using namespace nn::field;
+  return {number("normal", nn::kNonNegative), number("uniform", nn::kNonNegative),
+          number("constant")};
+}
+
+ops::Init read_init(const Tree& tree, const Scope& scope, const std::string& what) {
   using Kind = ops::Init::Kind;
-  const Record init(
-      tree,
-      {number("normal", nn::kNonNegative), number("uniform", nn::kNonNegative), number("constant")},
-      scope, what);
+  const Record init(tree, init_fields(), scope, what);
   if (init.entries().size() != 1) {
     fail(tree.at, what + " needs exactly one of normal, uniform and constant");
   }
@@ -372,6 +383,32 @@ Val Assembler::finish_layer(const nn::LayerDef& def, nn::LayerCall& call,
 
 Model assemble(const Deck& deck, const Extents& extents, bool training, const OpTable& ops) {
   return Assembler(deck, extents, training, ops).run();
+}
+
+Form layer_form(const OpTable& ops) {
+  using namespace form;
+  Form init(Form::Kind::either);
+  for (nn::Field& field : init_fields())
+    init.parts.push_back(record({std::move(field).required()}));
+  Named inside{{"in", one_or_list(word())},
+               {"op", word()},
+               {"name", word()},
+               {"init", init},
+               {"to", pin_form()}};
+  Named control = inside;
+  control.emplace_back("with", map_of(word()));
+  for (const char* key : {"condition", "then", "else", "body"}) control.emplace_back(key, word());
+
+  Named records;
+  for (const char* op : kControlOps) records.emplace_back(op, record(*control_fields(op), control));
+  for (const nn::LayerDef* def : all_layers(ops)) {
+    const Form list = list_of(word(), def->min_operands, def->max_operands);
+    inside[0].second = def->min_operands == 1 ? either({word(), list}) : list;
+    nn::Fields fields = layer_fields(*def);
+    std::ranges::find(fields, "in", &nn::Field::key)->needed = def->min_operands > 1;
+    records.emplace_back(def->op, record(fields, inside));
+  }
+  return variants("op", records);
 }
 
 }  // namespace weft::deck

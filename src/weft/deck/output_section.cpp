@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "weft/base/names.hpp"
+#include "weft/deck/form.hpp"
 #include "weft/deck/sections.hpp"
 
 namespace weft::deck {
@@ -40,11 +41,15 @@ void read_checkpoint_interval(const Record& record, OutputSettings& output) {
   }
 }
 
+const nn::Fields& keep_best_fields() {
+  static const nn::Fields fields{text("metric").required(), choice("mode", {"min", "max"})};
+  return fields;
+}
+
 void read_keep_best(const Tree& tree, const Scope& scope, const Deck& deck, const Graph& graph,
                     OutputSettings& output) {
-  static const nn::Fields fields{text("metric").required(), choice("mode", {"min", "max"})};
   const Tree map = long_form(tree, "metric");
-  const Record record(map, fields, scope, "output.keep_best");
+  const Record record(map, keep_best_fields(), scope, "output.keep_best");
   output.keep_best = record.text("metric") == "loss" ? deck.train.loss : record.text("metric");
   std::vector<std::string> logged = deck.train.metrics;
   logged.push_back(deck.train.loss);
@@ -60,21 +65,22 @@ void read_keep_best(const Tree& tree, const Scope& scope, const Deck& deck, cons
                                : layer != kNone && graph.layers[layer].op == "accuracy";
 }
 
-ProfileSettings read_profile(const Tree& tree, const Scope& scope, const std::string& what) {
-  if (!tree.is_map()) return {.on = scope.flag(tree, what)};
+const nn::Fields& profile_fields() {
   static const nn::Fields fields{integer("warm_up", nn::kCountOrZero),
                                  integer("trace", nn::kCountOrZero)};
-  const Record record(tree, fields, scope, "output.profile");
+  return fields;
+}
+
+ProfileSettings read_profile(const Tree& tree, const Scope& scope, const std::string& what) {
+  if (!tree.is_map()) return {.on = scope.flag(tree, what)};
+  const Record record(tree, profile_fields(), scope, "output.profile");
   ProfileSettings profile{.on = true};
   if (record.has("warm_up")) profile.warm_up = record.integer("warm_up");
   if (record.has("trace")) profile.traced = record.integer("trace");
   return profile;
 }
 
-}  // namespace
-
-OutputSettings read_output(const Tree* section, const Scope& scope, const Deck& deck,
-                           const Graph& graph) {
+const nn::Fields& output_fields() {
   static const nn::Fields fields{text("dir"),
                                  integer("log_every", {.lo = 1}),
                                  nested("checkpoint_every"),
@@ -83,9 +89,16 @@ OutputSettings read_output(const Tree* section, const Scope& scope, const Deck& 
                                  nested("time_limit"),
                                  nested("stall_limit"),
                                  nested("profile")};
+  return fields;
+}
+
+}  // namespace
+
+OutputSettings read_output(const Tree* section, const Scope& scope, const Deck& deck,
+                           const Graph& graph) {
   OutputSettings output;
   if (section == nullptr) return output;
-  const Record record(*section, fields, scope, "output");
+  const Record record(*section, output_fields(), scope, "output");
   if (record.has("dir")) {
     output.dir = record.text("dir");
     if (output.dir.empty()) record.refuse("dir", "is empty");
@@ -102,6 +115,19 @@ OutputSettings read_output(const Tree* section, const Scope& scope, const Deck& 
   if (const Tree* profile = record.given("profile"))
     output.profile = read_profile(*profile, scope, record.what("profile"));
   return output;
+}
+
+Form output_form() {
+  using namespace form;
+  const Form time = either({Form::Kind::quantity, one_of({"never"})});
+  const Form best =
+      record(keep_best_fields(), {{"mode", one_of(keep_best_fields().back().choices)}});
+  return record(output_fields(),
+                {{"checkpoint_every", time},
+                 {"keep_best", long_or_short(best, "metric")},
+                 {"time_limit", time},
+                 {"stall_limit", time},
+                 {"profile", either({flag("", false), record(profile_fields())})}});
 }
 
 }  // namespace weft::deck

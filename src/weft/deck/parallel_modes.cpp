@@ -2,17 +2,23 @@
 
 #include <fmt/core.h>
 
+#include "weft/deck/form.hpp"
+
 namespace weft::deck {
 namespace {
 
 using namespace nn::field;
 
-ServerSpec read_servers(const Tree& tree, const Scope& scope) {
+const nn::Fields& servers_fields() {
   static const nn::Fields fields{integer("ranks", nn::kCount).required(), nested("mode"),
                                  integer("max_staleness", nn::kCountOrZero),
                                  number("compensation", nn::kPositive)};
+  return fields;
+}
+
+ServerSpec read_servers(const Tree& tree, const Scope& scope) {
   const Tree map = long_form(tree, "ranks");
-  const Record record(map, fields, scope, "parallel.servers");
+  const Record record(map, servers_fields(), scope, "parallel.servers");
   ServerSpec servers{.ranks = static_cast<int>(record.integer("ranks")),
                      .where = tree.key_at.str()};
   if (const Tree* mode = record.given("mode")) {
@@ -31,14 +37,18 @@ ServerSpec read_servers(const Tree& tree, const Scope& scope) {
   return servers;
 }
 
-CompressionSpec read_compression(const Tree& tree, const Scope& scope) {
+const nn::Fields& compression_fields() {
   const CompressionSpec usual;
-  const nn::Fields fields{
+  static const nn::Fields fields{
       number("sparsity", {.lo = 0, .hi = 1, .open_lo = true, .open_hi = true}).required(),
       integer("ramp", nn::kCountOrZero).or_else(usual.ramp),
       integer("min_elements", nn::kCount).or_else(usual.min_elements)};
+  return fields;
+}
+
+CompressionSpec read_compression(const Tree& tree, const Scope& scope) {
   const Tree map = long_form(tree, "sparsity");
-  const Record record(map, fields, scope, "parallel.compression");
+  const Record record(map, compression_fields(), scope, "parallel.compression");
   return {record.number("sparsity"), record.integer("ramp"), record.integer("min_elements")};
 }
 
@@ -94,6 +104,15 @@ void read_servers_and_compression(const Record& section, ParallelSettings& paral
     parallel.compression = read_compression(*compression, section.scope());
     require_data_parallel(section, parallel, "compression");
   }
+}
+
+Form servers_form() {
+  const Form mode = form::one_of({kServerModeNames.begin(), kServerModeNames.end()});
+  return form::long_or_short(form::record(servers_fields(), {{"mode", mode}}), "ranks");
+}
+
+Form compression_form() {
+  return form::long_or_short(form::record(compression_fields()), "sparsity");
 }
 
 }  // namespace weft::deck

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "weft/deck/form.hpp"
 #include "weft/deck/parallel_modes.hpp"
 #include "weft/deck/sections.hpp"
 
@@ -66,11 +67,15 @@ std::vector<MeshSpec::Axis> read_axes(const Tree& map, const Scope& scope,
   return axes;
 }
 
-MeshSpec read_named_mesh(const Tree& entry, const Scope& scope) {
+const nn::Fields& mesh_fields() {
   static const nn::Fields fields{integers("ranks", nn::kCountOrZero), nested("axes")};
+  return fields;
+}
+
+MeshSpec read_named_mesh(const Tree& entry, const Scope& scope) {
   check_name(entry.key, entry.key_at);
   const std::string owner = fmt::format("mesh '{}'", entry.key);
-  const Record record(entry, fields, scope, owner);
+  const Record record(entry, mesh_fields(), scope, owner);
   MeshSpec mesh{entry.key, {}, {}, entry.key_at.str()};
   for (const Index rank : record.has("ranks") ? record.list("ranks") : Shape{}) {
     if (contains(mesh.ranks, rank)) record.refuse("ranks", fmt::format("has rank {} twice", rank));
@@ -95,19 +100,27 @@ OperandsSpec read_operands(const Tree& entry, const Scope& scope) {
   return spec;
 }
 
-ZeroSpec read_zero(const Tree& tree, const Scope& scope) {
+const nn::Fields& zero_fields() {
   static const nn::Fields fields{text("axis"), integer("stage", {.lo = 0, .hi = 3}).required()};
+  return fields;
+}
+
+ZeroSpec read_zero(const Tree& tree, const Scope& scope) {
   const Tree map = long_form(tree, "stage");
-  const Record record(map, fields, scope, "parallel.zero");
+  const Record record(map, zero_fields(), scope, "parallel.zero");
   ZeroSpec zero{mention(record, "axis"), static_cast<int>(record.integer("stage"))};
   if (zero.axis.where.empty()) zero.axis.where = tree.at.str();
   return zero;
 }
 
-PipelineSpec read_pipeline(const Tree& tree, const Scope& scope, const ParallelSettings& parallel) {
+const nn::Fields& pipeline_fields() {
   static const nn::Fields fields{text("axis"), nested("meshes"), nested("schedule"), nested("cuts"),
                                  integer("chunks", nn::kCount).or_else(Index{0})};
-  const Record record(tree, fields, scope, "parallel.pipeline");
+  return fields;
+}
+
+PipelineSpec read_pipeline(const Tree& tree, const Scope& scope, const ParallelSettings& parallel) {
+  const Record record(tree, pipeline_fields(), scope, "parallel.pipeline");
   PipelineSpec pipeline;
   pipeline.axis = mention(record, "axis");
   pipeline.meshes = mentions(record, "meshes");
@@ -156,11 +169,15 @@ void read_gradient_scale(const Record& record, ParallelSettings& parallel) {
   }
 }
 
-void read_gradients(const Tree& tree, const Scope& scope, ParallelSettings& parallel) {
+const nn::Fields& gradients_fields() {
   static const nn::Fields fields{nested("bucket"), flag("overlap", true),
                                  flag("hierarchical", false),
                                  integer("communicators", {.lo = 1, .hi = 64}).or_else(Index{1})};
-  const Record record(tree, fields, scope, "parallel.gradients");
+  return fields;
+}
+
+void read_gradients(const Tree& tree, const Scope& scope, ParallelSettings& parallel) {
+  const Record record(tree, gradients_fields(), scope, "parallel.gradients");
   parallel.overlap = record.flag("overlap");
   parallel.traffic.hierarchical = record.flag("hierarchical");
   parallel.traffic.communicators = static_cast<int>(record.integer("communicators"));
@@ -191,32 +208,25 @@ SearchSpec read_search(const Record& record) {
   return search;
 }
 
-PassSwitches read_passes(const Tree& tree, const Scope& scope) {
+nn::Fields passes_fields() {
   nn::Fields fields;
   for (const PassSwitch& entry : kPassSwitches) fields.push_back(flag(entry.key, true));
-  const Record record(tree, fields, scope, "parallel.passes");
+  return fields;
+}
+
+PassSwitches read_passes(const Tree& tree, const Scope& scope) {
+  const Record record(tree, passes_fields(), scope, "parallel.passes");
   PassSwitches passes;
   for (const PassSwitch& entry : kPassSwitches) passes.*entry.member = record.flag(entry.key);
   return passes;
 }
 
-}  // namespace
-
-Pin read_pin(const Tree& tree, const Scope& scope, const std::string& what) {
+const nn::Fields& pin_fields() {
   static const nn::Fields fields{text("mesh").required(), nested("layout")};
-  Pin pin;
-  pin.where = tree.key_at.str();
-  if (!tree.is_map()) {
-    pin.dims = read_layout(tree, scope, what);
-    return pin;
-  }
-  const Record record(tree, fields, scope, what);
-  pin.mesh = record.text("mesh");
-  if (const Tree* layout = record.given("layout")) pin.dims = read_layout(*layout, scope, what);
-  return pin;
+  return fields;
 }
 
-ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
+const nn::Fields& parallel_fields() {
   static const nn::Fields fields{nested("mesh"),
                                  text("data"),
                                  nested("shard"),
@@ -236,6 +246,27 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
                                  nested("memory"),
                                  nested("servers"),
                                  nested("compression")};
+  return fields;
+}
+
+Form layout_form() { return form::list_of(form::one_or_list(form::word())); }
+
+}  // namespace
+
+Pin read_pin(const Tree& tree, const Scope& scope, const std::string& what) {
+  Pin pin;
+  pin.where = tree.key_at.str();
+  if (!tree.is_map()) {
+    pin.dims = read_layout(tree, scope, what);
+    return pin;
+  }
+  const Record record(tree, pin_fields(), scope, what);
+  pin.mesh = record.text("mesh");
+  if (const Tree* layout = record.given("layout")) pin.dims = read_layout(*layout, scope, what);
+  return pin;
+}
+
+ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
   ParallelSettings parallel{.search = {.on = true}};
   if (section == nullptr) return parallel;
   parallel.where = section->key_at.str();
@@ -243,7 +274,7 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
     if (scope.text(*section, "parallel") == "auto") return parallel;
     fail(section->at, "parallel must be 'auto' or a map, but is " + section->describe());
   }
-  const Record record(*section, fields, scope, "parallel");
+  const Record record(*section, parallel_fields(), scope, "parallel");
   parallel.search = read_search(record);
   if (const Tree* mesh = record.given("mesh")) {
     parallel.mesh = {"", {}, read_axes(*mesh, scope, "parallel.mesh"), mesh->key_at.str()};
@@ -278,6 +309,35 @@ ParallelSettings read_parallel(const Tree* section, const Scope& scope) {
   if (const Tree* passes = record.given("passes")) parallel.passes = read_passes(*passes, scope);
   read_servers_and_compression(record, parallel);
   return parallel;
+}
+
+Form pin_form() {
+  return form::either({layout_form(), form::record(pin_fields(), {{"layout", layout_form()}})});
+}
+
+Form parallel_form() {
+  using namespace form;
+  const Form names = one_or_list(word());
+  const Form axes = map_of(either({integer("", nn::kCount), one_of({"rest"})}));
+  const Form schedule = one_of({kScheduleNames.begin(), kScheduleNames.end()});
+  const Named inside{
+      {"mesh", axes},
+      {"shard", map_of(pin_form())},
+      {"operands", map_of(list_of(layout_form(), 1))},
+      {"meshes", map_of(record(mesh_fields(), {{"axes", axes}}))},
+      {"place", map_of(word())},
+      {"zero", long_or_short(record(zero_fields()), "stage")},
+      {"pipeline",
+       record(pipeline_fields(), {{"meshes", names}, {"schedule", schedule}, {"cuts", names}})},
+      {"recompute", names},
+      {"gradient_scale", either({one_of({"mean", "sum"}), number("", nn::kPositive)})},
+      {"gradients", record(gradients_fields(), {{"bucket", Form::Kind::quantity}})},
+      {"passes", record(passes_fields())},
+      {"search", nn::Field{.kind = nn::Field::Kind::flag}},  // its default depends on the rest
+      {"memory", Form::Kind::quantity},
+      {"servers", servers_form()},
+      {"compression", compression_form()}};
+  return either({one_of({"auto"}), record(parallel_fields(), inside)});
 }
 
 }  // namespace weft::deck

@@ -4,6 +4,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
+#include "weft/deck/form.hpp"
 #include "weft/deck/sections.hpp"
 
 namespace weft::deck {
@@ -13,6 +14,7 @@ using namespace nn::field;
 
 constexpr nn::Bounds kSteps{.lo = 1, .hi = 0x1p53};
 constexpr nn::Bounds kStepsOrZero{.lo = 0, .hi = kSteps.hi};
+constexpr nn::Bounds kBeta{.lo = 0, .hi = 1, .open_hi = true};
 
 // A kind of optimiser or schedule. Tables of them are in the order of their enum.
 struct Variant {
@@ -80,7 +82,7 @@ nn::OptimizerSettings read_optimizer(const Tree& tree, const Scope& scope) {
   optimizer.initial_accumulator = record.optional_number("initial_accumulator_value").value_or(0);
   if (optimizer.nesterov && optimizer.momentum == 0) record.refuse("nesterov", "needs a momentum");
   if (record.given("betas") != nullptr) {
-    const std::vector<double> betas = record.numbers("betas", {.lo = 0, .hi = 1, .open_hi = true});
+    const std::vector<double> betas = record.numbers("betas", kBeta);
     if (betas.size() != 2) record.refuse("betas", "must be two numbers, such as [0.9, 0.999]");
     optimizer.beta1 = betas[0];
     optimizer.beta2 = betas[1];
@@ -120,10 +122,15 @@ nn::ScheduleSettings read_schedule(const Tree& tree, const Scope& scope,
   return schedule;
 }
 
-nn::ParamSettings read_params(const Tree& entry, const Scope& scope) {
+const nn::Fields& params_fields() {
   static const nn::Fields fields{number("lr_scale", nn::kNonNegative),
                                  number("weight_decay", nn::kNonNegative), flag("frozen", false)};
-  const Record record(entry, fields, scope, fmt::format("'{}' of train.params", entry.key));
+  return fields;
+}
+
+nn::ParamSettings read_params(const Tree& entry, const Scope& scope) {
+  const Record record(entry, params_fields(), scope,
+                      fmt::format("'{}' of train.params", entry.key));
   nn::ParamSettings settings{entry.key, record.optional_number("lr_scale"),
                              record.optional_number("weight_decay"), std::nullopt,
                              entry.key_at.str()};
@@ -131,10 +138,14 @@ nn::ParamSettings read_params(const Tree& entry, const Scope& scope) {
   return settings;
 }
 
-InitSettings read_init(const Tree& tree, const Scope& scope) {
+const nn::Fields& init_fields() {
   static const nn::Fields fields{nested("file").required(), flag("strict", true), nested("skip")};
+  return fields;
+}
+
+InitSettings read_init(const Tree& tree, const Scope& scope) {
   const Tree map = long_form(tree, "file");
-  const Record record(map, fields, scope, "train.init");
+  const Record record(map, init_fields(), scope, "train.init");
   InitSettings init{scope.path(*record.given("file"), record.what("file")),
                     record.flag("strict"),
                     {},
@@ -178,9 +189,7 @@ void read_loss(const Record& record, TrainSettings& train) {
   }
 }
 
-}  // namespace
-
-TrainSettings read_train(const Tree* section, const Scope& scope) {
+const nn::Fields& train_fields() {
   static const nn::Fields fields{nested("loss"),
                                  nested("metrics"),
                                  integer("steps", kSteps).or_else(Index{0}),
@@ -195,9 +204,29 @@ TrainSettings read_train(const Tree* section, const Scope& scope) {
                                  nested("schedule"),
                                  nested("params"),
                                  nested("init")};
+  return fields;
+}
+
+Form form_of(const std::vector<Variant>& table) {
+  using namespace form;
+  const Named inside{{"kind", word()},
+                     {"betas", list_of(number("", kBeta), 2, 2)},
+                     {"values", list_of(number("", nn::kNonNegative), 2)}};
+  Named records;
+  std::vector<std::string> kinds;
+  for (const Variant& variant : table) {
+    records.emplace_back(variant.kind, record(variant.fields, inside));
+    kinds.push_back(variant.kind);
+  }
+  return either({one_of(kinds), variants("kind", records)});
+}
+
+}  // namespace
+
+TrainSettings read_train(const Tree* section, const Scope& scope) {
   TrainSettings train;
   if (section == nullptr) return train;
-  const Record record(*section, fields, scope, "train");
+  const Record record(*section, train_fields(), scope, "train");
   train.present = true;
   train.where = section->key_at.str();
   read_loss(record, train);
@@ -277,6 +306,18 @@ void check_train(const Tree& section, const Deck& deck, const Graph& graph) {
     throw InputError(position("epochs"),
                      "train needs 'steps': with no data from a file, an epoch never ends");
   }
+}
+
+Form train_form() {
+  using namespace form;
+  const Form names = one_or_list(word());
+  const Form init = record(init_fields(), {{"file", word()}, {"skip", names}});
+  return record(train_fields(), {{"loss", either({names, map_of(number(""))})},
+                                 {"metrics", names},
+                                 {"optimizer", form_of(optimizers())},
+                                 {"schedule", form_of(schedules())},
+                                 {"params", map_of(record(params_fields()))},
+                                 {"init", long_or_short(init, "file")}});
 }
 
 }  // namespace weft::deck

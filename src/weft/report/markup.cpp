@@ -16,7 +16,12 @@ body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var
        max-width: 1000px; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.6em; margin-bottom: .2em }
 h2 { font-size: 1.15em; margin: 1.8em 0 .4em }
+h3 { font-size: 1em; margin: 1.4em 0 .3em }
+h1, h3, figcaption, .note { overflow-wrap: anywhere }
 p { margin: .3em 0 }
+.note { border-left: 3px solid #d9802b; padding-left: .6em }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); gap: 0 20px }
+figure { margin: .8em 0 0 }
 .faint { color: var(--faint) }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; width: 100% }
@@ -78,6 +83,20 @@ std::string figure(double width, double height, std::string_view content,
       R"(<svg width="{0:.0f}" height="{1:.0f}" viewBox="0 0 {0:.0f} {1:.0f}" role="img" )"
       R"(aria-label="{2}">{3}</svg>)",
       width, height, escape(description), content);
+}
+
+std::string bar(const std::vector<Part>& parts, const char* description, double longest) {
+  std::string svg;
+  double x = 0;
+  for (const Part& part : parts) {
+    svg += box(x, 0, longest * part.share, 14, part.colour, part.tip);
+    x += longest * part.share;
+  }
+  return figure(longest, 14, svg, description);
+}
+
+std::string table(std::string_view heads, std::string_view rows) {
+  return fmt::format(R"(<div class="scroll"><table><tr>{}</tr>{}</table></div>)", heads, rows);
 }
 
 std::string page(std::string_view title, std::string_view body) {

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 // Pieces of a self-contained HTML page, which has no script and loads nothing.
 namespace weft::markup {
@@ -24,6 +25,16 @@ std::string label(double x, double y, std::string_view text, const char* anchor 
 // It shrinks to the page's width if need be.
 std::string figure(double width, double height, std::string_view content,
                    std::string_view description);
+
+struct Part {
+  const char* colour = "";
+  double share = 0;  // of the longest bar
+  std::string tip;
+};
+std::string bar(const std::vector<Part>& parts, const char* description, double longest = 170);
+
+// Both arguments are HTML: the cells of the first row, and the other rows.
+std::string table(std::string_view heads, std::string_view rows);
 
 std::string page(std::string_view title, std::string_view body);
 

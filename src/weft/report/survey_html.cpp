@@ -1,3 +1,5 @@
+#include "weft/report/survey_html.hpp"
+
 #include <fmt/core.h>
 
 #include <map>
@@ -12,27 +14,6 @@ namespace weft {
 namespace {
 
 using namespace markup;
-
-struct Part {
-  const char* colour;
-  double share;  // of the longest bar
-  std::string tip;
-};
-
-std::string bar(const std::vector<Part>& parts, const char* description) {
-  constexpr double kLength = 170;
-  std::string svg;
-  double x = 0;
-  for (const Part& part : parts) {
-    svg += box(x, 0, kLength * part.share, 14, part.colour, part.tip);
-    x += kLength * part.share;
-  }
-  return figure(kLength, 14, svg, description);
-}
-
-std::string table(const char* heads, const std::string& rows) {
-  return fmt::format(R"(<div class="scroll"><table><tr>{}</tr>{}</table></div>)", heads, rows);
-}
 
 std::string contenders(const planner::Decision& decision) {
   double slowest = 1e-12;
@@ -76,8 +57,10 @@ std::string contenders(const planner::Decision& decision) {
          R"(</p><p><span class="key faint">Memory:</span>)" + keys + "</p>";
 }
 
+}  // namespace
+
 // The copies of a block that are laid out alike share a row.
-std::string layers(const Survey& survey) {
+std::string draw_layers(const Survey& survey) {
   std::map<std::string, const Survey::NamedLayout*> by_name;
   for (const Survey::NamedLayout& value : survey.values) by_name[value.name] = &value;
   struct Row {
@@ -129,7 +112,12 @@ std::string layers(const Survey& survey) {
          table("<th>Layer</th><th>Op</th><th>Result</th><th>Weights</th>", html);
 }
 
-}  // namespace
+std::string draw_meshes(const Survey& survey) {
+  const int stated = (survey.settings.mesh ? 1 : 0) + length(survey.settings.meshes);
+  std::string html;
+  for (int m = 1; m <= stated; ++m) html += draw_mesh(survey.topology.meshes[m], survey);
+  return html;
+}
 
 std::string to_html(const Survey& survey, const std::string& name) {
   const int ranks = survey.topology.ranks();
@@ -139,12 +127,11 @@ std::string to_html(const Survey& survey, const std::string& name) {
                   survey.parameters, survey.flops / 1e9);
   for (const std::string& line : verdict_lines(survey.decision, survey.cluster, ranks))
     body += R"(<p class="faint">)" + escape(line) + "</p>";
-  body += "\n<h2>Plans</h2>" + contenders(survey.decision) + "\n<h2>Mesh</h2>";
-  const int stated = (survey.settings.mesh ? 1 : 0) + length(survey.settings.meshes);
-  for (int m = 1; m <= stated; ++m) body += draw_mesh(survey.topology.meshes[m], survey);
+  body +=
+      "\n<h2>Plans</h2>" + contenders(survey.decision) + "\n<h2>Mesh</h2>" + draw_meshes(survey);
   body += "\n<h2>Timeline</h2>" + draw_timeline(estimate);
   body += "\n<h2>Memory</h2>" + draw_memory(estimate, survey.decision.budget);
-  body += "\n<h2>Layers</h2>" + layers(survey);
+  body += "\n<h2>Layers</h2>" + draw_layers(survey);
   body += "\n<h2>As a deck</h2><pre>" + escape(to_yaml(survey.settings)) + "</pre>\n";
   return page(fmt::format("{} on {} rank{}", name, ranks, plural(ranks)), body);
 }

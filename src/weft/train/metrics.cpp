@@ -25,7 +25,8 @@ std::string to_json(const Record& record) {
   return line + "}";
 }
 
-MetricsFile::MetricsFile(const std::filesystem::path& path, std::optional<Index> step) {
+MetricsFile::MetricsFile(const std::filesystem::path& path, std::optional<Index> step)
+    : events_(path.parent_path() / "tensorboard", step) {
   const std::string text = read_text(path).value_or("");
   std::string kept;
   std::size_t begin = 0;
@@ -41,6 +42,14 @@ MetricsFile::MetricsFile(const std::filesystem::path& path, std::optional<Index>
   file_.emplace(path, O_WRONLY | O_CREAT | O_APPEND);
 }
 
-void MetricsFile::append(const Record& record) const { file_->write(to_json(record) + "\n"); }
+void MetricsFile::append(const Record& record) {
+  file_->write(to_json(record) + "\n");
+  events_.append(record);
+}
+
+void MetricsFile::sync() const {
+  file_->sync();
+  events_.sync();
+}
 
 }  // namespace weft::train

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "weft/base/shape.hpp"
+#include "weft/train/events.hpp"
 #include "weft/train/files.hpp"
 
 namespace weft::train {
@@ -27,6 +28,7 @@ struct Record {
 // At full precision. JSON has no NaN or infinity, so they are null.
 std::string to_json(const Record& record);
 
+// metrics.jsonl, and its copy for TensorBoard in a folder beside it.
 class MetricsFile {
  public:
   // Keeps the complete lines of steps up to `step`, where the run goes on. A run that starts
@@ -35,13 +37,14 @@ class MetricsFile {
 
   // Whether an evaluation at that step is among them.
   bool evaluated() const { return evaluated_; }
-  void append(const Record& record) const;
+  void append(const Record& record);
   // Before a checkpoint, which must not outlive the lines that lead up to it.
-  void sync() const { file_->sync(); }
+  void sync() const;
 
  private:
   bool evaluated_ = false;
   std::optional<OpenFile> file_;
+  EventFiles events_;
 };
 
 }  // namespace weft::train

@@ -29,6 +29,8 @@ Planned plan_alone(const Deck& given, const OpTable& ops, int ranks, const Reque
                    const planner::Cluster& cluster, const std::filesystem::path& earlier) {
   Planned planned;
   Deck deck = given;
+  // A mesh may say `rest`, so this is the only record of the number of ranks.
+  planned.yaml = fmt::format("# Stated for {} rank{}.\n", ranks, plural(ranks));
   if (deck.parallel.search.on) {
     planned.yaml = heading(deck, ops, request, ranks);
     const std::string kept = earlier.empty() ? "" : read_text(earlier).value_or("");

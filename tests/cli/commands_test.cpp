@@ -85,7 +85,7 @@ TEST(CommandLine, PlanReadsNoDataAndSavesALayoutThatRuns) {
   ASSERT_TRUE(ends(plan, 0, {"\"collectives\""}));
   EXPECT_EQ(plan.out.front(), '{');
   ASSERT_TRUE(ends(space.train(2, {"saved.yaml"}), 0));
-  EXPECT_EQ(space.read("run/plan.yaml"), space.read("saved.yaml"));
+  EXPECT_EQ(space.read("run/plan.yaml"), "# Stated for 2 ranks.\n" + space.read("saved.yaml"));
   EXPECT_EQ(occurrences(space.read("saved.yaml"), "up.weight"), 1);
 }
 
@@ -109,7 +109,7 @@ TEST(Run, LeavesItsDeckPlanMetricsAndCheckpoints) {
   EXPECT_EQ(occurrences(result.out, "ETA"), 0);
 
   EXPECT_EQ(space.files("run"), (Words{".lock", "checkpoints", "deck.yaml", "latest.h5",
-                                       "metrics.jsonl", "plan.yaml"}));
+                                       "metrics.jsonl", "plan.yaml", "tensorboard"}));
   EXPECT_EQ(space.files(), (Words{step_file(8), step_file(12)}));
   EXPECT_EQ(std::filesystem::read_symlink(space / "run/latest.h5"), "checkpoints/" + step_file(12));
   EXPECT_TRUE(

@@ -43,6 +43,8 @@ TEST(Schema, HasEveryOpWithItsKeysAndNoOthers) {
 
 TEST(Schema, AndHelpKnowAnApplicationsOps) {
   OpDef op{.name = "own.blend"};
+  op.infer = [](const Signature&) { return std::vector<Type>{}; };
+  op.rule = [](const Signature&) { return Rule{}; };
   op.layer = std::make_shared<const nn::LayerDef>(
       nn::LayerDef{"blend", {}, {nn::field::number("share", nn::kFraction).or_else(0.25)}, 2, 2});
   OpTable ops;

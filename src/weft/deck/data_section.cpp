@@ -17,7 +17,7 @@ constexpr Index kLongestSequence = Index{1} << 24;
 
 // A flag or a name. Empty for false.
 std::string ragged_name(const Tree& tree, const Record& record) {
-  const std::string name = record.scope().text(tree, record.what("ragged"));
+  std::string name = record.scope().text(tree, record.what("ragged"));
   try {
     return record.scope().flag(tree, record.what("ragged")) ? "time" : "";
   } catch (const InputError&) {

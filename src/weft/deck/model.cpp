@@ -402,8 +402,9 @@ Form layer_form(const OpTable& ops) {
   Named records;
   for (const char* op : kControlOps) records.emplace_back(op, record(*control_fields(op), control));
   for (const nn::LayerDef* def : all_layers(ops)) {
-    const Form list = list_of(word(), def->min_operands, def->max_operands);
-    inside[0].second = def->min_operands == 1 ? either({word(), list}) : list;
+    const Form operand = def->takes_numbers ? either({word(), nn::field::number("")}) : word();
+    const Form list = list_of(operand, def->min_operands, def->max_operands);
+    inside[0].second = def->min_operands == 1 ? either({operand, list}) : list;
     nn::Fields fields = layer_fields(*def);
     std::ranges::find(fields, "in", &nn::Field::key)->needed = def->min_operands > 1;
     records.emplace_back(def->op, record(fields, inside));

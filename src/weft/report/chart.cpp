@@ -149,9 +149,9 @@ std::string draw_stretch(std::span<const Column> columns, const Curve& curve, co
     lower.insert(0, axes.at(column.step, column.range.lo));
     if (!dots && columns.size() > 1) continue;
     marks += fmt::format(
-        R"(<circle cx="{:.1f}" cy="{:.1f}" r="{}"><title>{}: {:.6g} at step {:.0f}</title></circle>)",
+        R"(<circle cx="{:.1f}" cy="{:.1f}" r="{}"><title>{}: {:.6g} {} step {:.0f}</title></circle>)",
         axes.x(column.step), axes.y(column.mean), curve.dashed ? 3.5 : 2, escape(curve.name),
-        column.mean, column.step);
+        column.mean, column.range.lo < column.range.hi ? "around" : "at", column.step);
   }
   return fmt::format(
       R"(<g fill="{0}"><polygon points="{1}{2}" opacity=".18"/>)"

@@ -120,7 +120,9 @@ EventFiles::EventFiles(fs::path folder, std::optional<Index> step)
     std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), stamp);
     last_stamp_ = std::max(last_stamp_, stamp);
     const std::size_t kept = step ? bytes_to_keep(read_text(file).value_or(""), *step) : 0;
-    if (kept == 0) {
+    // A running TensorBoard can get stuck on a file that vanishes while it is the newest. So a file
+    // is first emptied, and a later job removes it.
+    if (fs::is_empty(file)) {
       fs::remove(file);
     } else if (kept < fs::file_size(file)) {
       fs::resize_file(file, kept);

@@ -14,7 +14,7 @@ struct Record;
 // The lines of metrics.jsonl as TensorBoard's event files, one file for each job.
 class EventFiles {
  public:
-  // Cuts the files of earlier jobs off after `step`, or removes them if there is none.
+  // Cuts the files of earlier jobs off after `step`, or empties them if there is none.
   EventFiles(std::filesystem::path folder, std::optional<Index> step);
 
   void append(const Record& record);

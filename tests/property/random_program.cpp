@@ -136,7 +136,7 @@ class ProgramWriter {
         const std::string rows =
             layer(list, fmt::format("embedding, rows: 7, sparse: {}, {}", sparse_, features), 3,
                   "ids", true);
-        layer(list, "mul", 3, here + ", " + rows);
+        layer(list, "mul", 3, fmt::format("{}, {}", here, rows));
       } else if (choice == 5) {
         layer(list, "transpose, order: [0, 2, 1]", 3);
         layer(list, fmt::format("conv, channels: {}, kernel: 3, padding: 1", width_), 3);

@@ -74,6 +74,8 @@ void command(Queue& queue, const std::function<void()>& act) {
 }
 
 void submit_work(void* stream, const std::function<void()>& work) {
+  // What a kernel queues is part of that kernel, whose turn has come.
+  if (gpu().in_task) return work();
   submit(stream, [work]() -> Task {
     return [work] {
       work();

@@ -4,6 +4,8 @@ project(Weft VERSION 0.1.0 LANGUAGES C CXX)
 option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
 option(WEFT_NATIVE "Tune the kernels for the CPU that builds them" ON)
 option(WEFT_REQUIRE_CUDA "Fail unless Kokkos is built for CUDA" OFF)
+option(WEFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(WEFT_FUZZ "Build the fuzzer of the parsers, which needs Clang" OFF)
 option(WEFT_TESTS "Build the tests and benchmarks" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -15,6 +15,7 @@ target_compile_features(weft_archive INTERFACE cxx_std_20)
 target_include_directories(weft_archive INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(weft_archive INTERFACE Kokkos::kokkos MPI::MPI_CXX Threads::Threads)
+target_link_options(weft_archive INTERFACE ${WEFT_SANITIZERS})
 
 # The other libraries appear in no header. They are named by their files, so that an application
 # need not find them, and cannot find other versions.

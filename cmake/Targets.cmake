@@ -20,6 +20,15 @@ set(WEFT_TEST_ENVIRONMENT
   PRTE_MCA_hwloc_default_binding_policy=none
   WEFT_CLUSTER=${PROJECT_SOURCE_DIR}/tests/planner/cluster.yaml
   OMP_NUM_THREADS=${WEFT_TEST_THREADS} OMP_WAIT_POLICY=passive)
+set(WEFT_TEST_SECONDS 900)
+if(WEFT_SANITIZE)
+  # Open MPI leaks from plug-ins that it has unloaded, which no suppression can name. Some tests
+  # preload a library of their own.
+  list(APPEND WEFT_TEST_ENVIRONMENT
+    ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0
+    UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1)
+  set(WEFT_TEST_SECONDS 3600)
+endif()
 
 # weft_test(name LINKS libraries... [RANKS counts...] [SOURCES files...])
 # Builds test_<name> from SOURCES (default: every source in the folder). It is one ctest test, or
@@ -43,7 +52,8 @@ function(weft_test name)
       $<TARGET_FILE:test_${name}> --gtest_brief=1)
     list(APPEND tests ${name}.${ranks})
   endforeach()
-  set_tests_properties(${tests} PROPERTIES ENVIRONMENT "${WEFT_TEST_ENVIRONMENT}" TIMEOUT 900)
+  set_tests_properties(${tests} PROPERTIES
+    ENVIRONMENT "${WEFT_TEST_ENVIRONMENT}" TIMEOUT ${WEFT_TEST_SECONDS})
 endfunction()
 
 # weft_test_objects(name sources...)

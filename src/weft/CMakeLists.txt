@@ -30,7 +30,8 @@ target_compile_definitions(weft_cli PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 
 target_compile_options(weft_io PRIVATE -O2)
 # Where all cores compute, the time to prepare a batch adds to the step.
-set(vectorised -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd -ffp-contract=off)
+set(vectorised
+  ${WEFT_FULL_OPTIMISATION} -fno-math-errno -fno-trapping-math -fopenmp-simd -ffp-contract=off)
 if(WEFT_NATIVE AND WEFT_HAVE_MARCH_NATIVE)
   list(APPEND vectorised -march=native)
 endif()
@@ -41,7 +42,7 @@ if(WEFT_CUDA)
   target_compile_definitions(weft_passes PRIVATE WEFT_CUDA)
 endif()
 set_source_files_properties(comm/combine.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-trapping-math;-fopenmp-simd")
+  COMPILE_OPTIONS "${WEFT_FULL_OPTIMISATION};-fno-trapping-math;-fopenmp-simd")
 if(WEFT_NATIVE AND WEFT_HAVE_MARCH_NATIVE)
   set_property(SOURCE comm/combine.cpp APPEND PROPERTY COMPILE_OPTIONS -march=native)
 endif()

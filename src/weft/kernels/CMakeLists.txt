@@ -59,8 +59,9 @@ weft_back_end(weft_kernels common space portable host_device cpu)
 
 # No -ffast-math: it would remove the checks for NaN.
 target_compile_options(weft_kernels_cpu PRIVATE
-  -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd)
-target_compile_options(weft_kernels_portable PRIVATE -O3 -fno-math-errno -fopenmp-simd)
+  ${WEFT_FULL_OPTIMISATION} -fno-math-errno -fno-trapping-math -fopenmp-simd)
+target_compile_options(weft_kernels_portable PRIVATE
+  ${WEFT_FULL_OPTIMISATION} -fno-math-errno -fopenmp-simd)
 # An element's bits must not depend on which steps of a map run together.
 set_source_files_properties(strip_machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 if(WEFT_NATIVE)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the planner against real runs. docs/planner.md has the method and the results."""
+"""Measures the planner against real runs. docs/performance.md has the method and the results."""
 
 import argparse
 import json

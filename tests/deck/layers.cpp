@@ -275,7 +275,7 @@ std::string page(const std::string& name) {
 }
 
 TEST(Manual, ListsEveryLayerWithItsAttributes) {
-  const std::string text = page("layers.md");
+  const std::string text = page("ops.md");
   for (const nn::LayerDef& def : nn::layer_table()) {
     std::istringstream lines(text);
     std::string row;

@@ -88,7 +88,7 @@ struct Op {
   // The result's shape. Throws for operands or attributes that do not fit.
   std::function<Shape(const Signature&)> shape{};
 
-  // Which dims may be split, written like an einsum: "m k, k n -> m n". See docs/library.md.
+  // Which dims may be split, written like an einsum: "m k, k n -> m n". See docs/cpp-api.md.
   std::function<std::string(const Signature&)> rule{};
 
   // The gradient for each operand. It is an error to need one that is left null, or to need any

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/base/dtype.hpp"
@@ -30,13 +31,18 @@ struct InputSpec {
   std::string ragged;
 };
 
+// The lengths of a ragged dim or value go by its name with a suffix.
+constexpr std::string_view kLengthsSuffix = ":lengths";
+inline std::string lengths_name(std::string name) { return name.append(kLengthsSuffix); }
+inline bool is_lengths_name(std::string_view name) { return name.ends_with(kLengthsSuffix); }
+
 // A dim of one or more inputs, in which each sample has a length of its own.
 struct RaggedDim {
   std::string name;
   Shape buckets;  // the extents that a batch is padded to; they rise, and end with the inputs' own
 
   // The input of a program that holds the lengths, as i32[batch].
-  std::string input() const { return name + ":lengths"; }
+  std::string input() const { return lengths_name(name); }
 };
 
 // Where the samples of one input come from.

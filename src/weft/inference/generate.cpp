@@ -75,7 +75,7 @@ LanguageModel check_model(const Model& model, const std::string& prompt) {
 // Zeros follow a short text, which a causal model does not see.
 void feed(Executable& program, std::string_view text) {
   for (const Shard& shard : program.inputs()) {
-    if (shard.name.ends_with(":lengths")) {
+    if (is_lengths_name(shard.name)) {
       const std::int32_t count = length(text);
       kernels::copy_to_device(shard.data, &count, sizeof count);
       continue;

@@ -142,7 +142,7 @@ Request request_for(const Model& model, Index batch) {
   for (const std::string& name : model.outputs) {
     request.outputs.push_back(name);
     if (model.graph.ragged.contains(model.graph.find(name)))
-      request.outputs.push_back(name + ":lengths");
+      request.outputs.push_back(lengths_name(name));
   }
   return request;
 }

@@ -112,7 +112,7 @@ std::vector<io::DatasetSpec> result_datasets(const Model& model, Index samples,
     shape[0] = type.shape[0] / batch * samples;
     datasets.push_back({"/" + name, type.dtype, shape});
     if (model.graph.ragged.contains(model.graph.find(name)))
-      datasets.push_back({"/" + name + ":lengths", DType::i64, {samples}});
+      datasets.push_back({"/" + lengths_name(name), DType::i64, {samples}});
   }
   return datasets;
 }

@@ -144,8 +144,8 @@ void GivenBatch::check_cover(const InputSpec& input) const {
   Shape shape = with_rows(rows_, input.sample_shape);
   if (!input.ragged.empty()) {
     if (!lengths_.contains(input.ragged)) {
-      throw InputError(fmt::format("input '{}' is ragged, so the batch needs '{}:lengths'",
-                                   input.name, input.ragged));
+      throw InputError(fmt::format("input '{}' is ragged, so the batch needs '{}'", input.name,
+                                   lengths_name(input.ragged)));
     }
     // The application pads as far as it likes.
     shape[1] = std::ranges::max(lengths_.at(input.ragged));

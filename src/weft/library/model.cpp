@@ -202,10 +202,9 @@ class LiveModel {
 
   // A ragged value's lengths exist only in a program that fetches the value.
   void add_output(Request& request, const std::string& name) const {
-    constexpr std::string_view kLengths = ":lengths";
-    if (name.ends_with(kLengths) &&
+    if (is_lengths_name(name) &&
         std::ranges::count(deck_.data.ragged, name, &RaggedDim::input) == 0) {
-      add_output(request, name.substr(0, name.size() - kLengths.size()));
+      add_output(request, name.substr(0, name.size() - kLengthsSuffix.size()));
     }
     if (!contains(request.outputs, name)) request.outputs.push_back(name);
   }

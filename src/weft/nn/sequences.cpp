@@ -213,7 +213,7 @@ void expose_lengths(Builder& builder, const std::string& name) {
   // Integers are masked as f64, which holds any of 32 bits.
   const Val real = is_float(x.dtype()) ? x : ops::cast(x, DType::f64);
   builder.name(ops::cast(pad_with(real, ragged, 0), x.dtype()), name + ":padded");
-  builder.name(ops::cast(lengths, DType::i64), name + ":lengths");
+  builder.name(ops::cast(lengths, DType::i64), lengths_name(name));
   builder.context = outer;
 }
 

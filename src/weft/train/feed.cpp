@@ -47,8 +47,7 @@ void feed_batch(Executable& program, const std::vector<InputSpec>& inputs,
   std::size_t next = 0;
   for (const Shard& shard : program.inputs()) {
     if (is_scalar(shard)) continue;
-    const DType dtype =
-        shard.name.ends_with(":lengths") ? shard.dtype : named(inputs, shard.name).dtype;
+    const DType dtype = is_lengths_name(shard.name) ? shard.dtype : named(inputs, shard.name).dtype;
     const auto& buffer = buffers.at(next++);
     require(buffer.size() >= shard.box.volume() * size_of(dtype), "a buffer fills its input");
     feed(shard, dtype, buffer.data(), upload);

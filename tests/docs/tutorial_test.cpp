@@ -54,7 +54,7 @@ TEST(Tutorial, CommandsRunAndPrintWhatItShows) {
       if (block.language != "sh") continue;
       const Command command = command_of(line);
       if (command.arguments.empty()) {
-        ASSERT_THAT(line, testing::ContainsRegex("^(cmake|export|cp) ")) << "is not tested";
+        ASSERT_THAT(line, testing::ContainsRegex("^(export|cp) ")) << "is not tested";
         continue;
       }
       const CommandResult result = run_weft(directory, command.ranks, command.arguments);

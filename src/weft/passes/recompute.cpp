@@ -2,21 +2,15 @@
 
 #include "weft/ir/op.hpp"
 #include "weft/ir/order.hpp"
-#include "weft/sharding/pins.hpp"
+#include "weft/sharding/patterns.hpp"
 
 namespace weft {
 
 void recompute(Graph& graph, const std::vector<Mention>& patterns) {
   if (patterns.empty()) return;
-  std::vector<std::string> regions(graph.layers.size());
-  for (const Mention& pattern : patterns) {
-    const std::vector<std::string> found = match_layers(graph, pattern);
-    for (std::size_t layer = 0; layer < found.size(); ++layer) {
-      if (!found[layer].empty()) regions[layer] = found[layer];
-    }
-  }
-  const auto region_of = [&](const Node& node) {
-    return node.layer == kNone ? std::string_view() : std::string_view(regions[node.layer]);
+  const std::vector<std::string> blocks = match_layers(graph, patterns);
+  const auto block_of = [&](const Node& node) {
+    return node.layer == kNone ? std::string_view() : std::string_view(blocks[node.layer]);
   };
 
   const int original_nodes = length(graph.nodes);
@@ -28,10 +22,10 @@ void recompute(Graph& graph, const std::vector<Mention>& patterns) {
   for (NodeId n = 0; n < original_nodes; ++n) {
     if (graph.nodes[n].role == Role::backward) read_again(graph.nodes[n]);
     const Node node = graph.nodes[n];
-    if (node.role != Role::forward || is_source(node) || region_of(node).empty()) continue;
+    if (node.role != Role::forward || is_source(node) || block_of(node).empty()) continue;
     const auto stays_inside = [&](NodeId reader) {
       const Node& next = graph.nodes[reader];
-      return next.role != Role::forward || region_of(next) == region_of(node);
+      return next.role != Role::forward || block_of(next) == block_of(node);
     };
     if (!std::ranges::all_of(readers[node.outputs[0]], stays_inside)) continue;
 

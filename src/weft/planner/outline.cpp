@@ -7,7 +7,7 @@
 #include "weft/base/names.hpp"
 #include "weft/ir/order.hpp"
 #include "weft/planner/unit.hpp"
-#include "weft/sharding/pins.hpp"
+#include "weft/sharding/patterns.hpp"
 
 namespace weft::planner {
 namespace {
@@ -24,15 +24,9 @@ std::string natural_region(const std::string& name) {
 }
 
 void find_regions(Outline& outline, const Graph& graph, const std::vector<Mention>& recompute) {
-  std::vector<std::string> names(graph.layers.size());
+  std::vector<std::string> names = match_layers(graph, recompute);
   for (std::size_t l = 0; recompute.empty() && l < names.size(); ++l)
     names[l] = natural_region(graph.layers[l].name);
-  for (const Mention& pattern : recompute) {
-    const std::vector<std::string> found = match_layers(graph, pattern);
-    for (std::size_t l = 0; l < names.size(); ++l) {
-      if (!found[l].empty()) names[l] = found[l];
-    }
-  }
   std::map<std::string, int> known;
   for (std::size_t l = 0; l < names.size(); ++l) {
     if (names[l].empty()) continue;

@@ -3,35 +3,17 @@
 #include <fmt/core.h>
 
 #include <map>
-#include <set>
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/ir/builder.hpp"
 #include "weft/ir/op.hpp"
 #include "weft/ir/order.hpp"
+#include "weft/sharding/patterns.hpp"
 #include "weft/sharding/topology.hpp"
 
 namespace weft {
 namespace {
-
-[[noreturn]] void throw_no_match(const Mention& pattern, std::string_view what,
-                                 const std::vector<std::string>& known) {
-  throw InputError(pattern.where, fmt::format("'{}' matches no {}{}", pattern.text, what,
-                                              suggestion(pattern.text, known)));
-}
-
-std::vector<std::string> layers_and_blocks(const Graph& graph) {
-  std::set<std::string_view> known;
-  for (const Layer& layer : graph.layers) {
-    const std::string_view name = layer.name;
-    for (std::size_t end = 0; end != std::string_view::npos;) {
-      end = name.find('.', end + 1);
-      known.insert(name.substr(0, end));
-    }
-  }
-  return {known.begin(), known.end()};
-}
 
 void check_fit(const Pin& pin, const std::string& name, const Shape& shape) {
   if (pin.dims.size() <= shape.size()) return;
@@ -200,17 +182,6 @@ std::optional<Layout> pinned_layout(const Pin& pin, const Shape& shape, int mesh
     }
   }
   return layout;
-}
-
-std::vector<std::string> match_layers(const Graph& graph, const Mention& pattern) {
-  std::vector<std::string> found;
-  found.reserve(graph.layers.size());
-  for (const Layer& layer : graph.layers)
-    found.emplace_back(enclosing_match(pattern.text, layer.name));
-  if (std::ranges::all_of(found, &std::string::empty)) {
-    throw_no_match(pattern, "layer or block", layers_and_blocks(graph));
-  }
-  return found;
 }
 
 }  // namespace weft

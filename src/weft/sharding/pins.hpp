@@ -19,8 +19,4 @@ bool has_axes(const Mesh& mesh, const Pin& pin);
 std::optional<Layout> pinned_layout(const Pin& pin, const Shape& shape, int mesh_index,
                                     const Mesh& mesh);
 
-// For each layer, the name of the layer or block that the pattern matches, or nothing. Throws
-// InputError if there is no match at all.
-std::vector<std::string> match_layers(const Graph& graph, const Mention& pattern);
-
 }  // namespace weft

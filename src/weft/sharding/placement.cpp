@@ -5,6 +5,7 @@
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/ir/op.hpp"
+#include "weft/sharding/patterns.hpp"
 #include "weft/sharding/pins.hpp"
 
 namespace weft {

@@ -6,6 +6,7 @@
 
 #include "weft/ops/lower.hpp"
 #include "weft/passes/map_algebra.hpp"
+#include "weft/passes/results.hpp"
 
 namespace weft {
 namespace {
@@ -35,10 +36,7 @@ class Repeater {
         switches_(switches),
         readers_(program.tensors.size()),
         kept_(program.tensors.size(), false) {
-    for (const Port& output : program.outputs) {
-      if (output.tensor != kNone) kept_[output.tensor] = true;
-    }
-    for (const auto& update : program.updates) kept_[update.second] = true;
+    for (const int t : results_of(program)) kept_[t] = true;
     for (int i = 0; i < length(main_); ++i) {
       for (const int t : main_[i].inputs) readers_[t].insert(i);
     }

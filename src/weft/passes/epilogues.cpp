@@ -5,6 +5,7 @@
 
 #include "weft/ops/epilogue.hpp"
 #include "weft/passes/map_algebra.hpp"
+#include "weft/passes/results.hpp"
 
 namespace weft {
 namespace {
@@ -132,10 +133,7 @@ class Folder {
 
   void rewrite() {
     std::vector<bool> needed(program_.tensors.size(), false);
-    for (const Port& output : program_.outputs) {
-      if (output.tensor != kNone) needed[output.tensor] = true;
-    }
-    for (const auto& update : program_.updates) needed[update.second] = true;
+    for (const int t : results_of(program_)) needed[t] = true;
     std::vector<Instruction> left;
     for (int i = length(main_) - 1; i >= 0; --i) {
       Instruction& instruction = main_[i];

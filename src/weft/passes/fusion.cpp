@@ -4,6 +4,7 @@
 
 #include "weft/passes/cheap_maps.hpp"
 #include "weft/passes/map_algebra.hpp"
+#include "weft/passes/results.hpp"
 
 namespace weft {
 namespace {
@@ -19,10 +20,7 @@ class Fuser {
         readers_(program.tensors.size()),
         kept_(program.tensors.size(), false),
         gone_(program.main.size(), false) {
-    for (const Port& output : program.outputs) {
-      if (output.tensor != kNone) kept_[output.tensor] = true;
-    }
-    for (const auto& update : program.updates) kept_[update.second] = true;
+    for (const int t : results_of(program)) kept_[t] = true;
     for (int i = 0; i < length(main_); ++i) {
       enter(i);
       if (main_[i].kind != Instruction::Kind::wait) continue;

@@ -6,6 +6,16 @@
 namespace weft {
 namespace {
 
+// A map with no tensors and no steps, which has the shape of another and runs when that does.
+Instruction empty_like(const Instruction& map) {
+  return {.call = {.kernel = "map", .map = {map.call.map.shape}},
+          .role = map.role,
+          .micro_batch = map.micro_batch,
+          .chain = map.chain,
+          .replicated = map.replicated,
+          .when = map.when};
+}
+
 // Adds a step unless an equal one is there. Returns its register.
 int add_step(Instruction& merged, const MapStep& step) {
   std::vector<MapStep>& steps = merged.call.map.steps;
@@ -22,12 +32,7 @@ int add_step(Instruction& merged, const MapStep& step) {
 
 Instruction compose(const Instruction& first, const Instruction& second,
                     const std::function<bool(int tensor)>& needed) {
-  Instruction merged{.call = {.kernel = "map", .map = {second.call.map.shape}},
-                     .role = second.role,
-                     .micro_batch = second.micro_batch,
-                     .chain = second.chain,
-                     .replicated = second.replicated,
-                     .when = second.when};
+  Instruction merged = empty_like(second);
   std::map<int, int> register_of;  // by tensor
   for (const Instruction* part : {&first, &second}) {
     for (const int t : part->inputs) {
@@ -68,12 +73,7 @@ Instruction restrict_to(const Instruction& map, const std::function<bool(int ten
     for (int a = 0; live[r] && a < arity(step.fn); ++a) live[step.args.at(a)] = true;
   }
 
-  Instruction part{.call = {.kernel = "map", .map = {program.shape}},
-                   .role = map.role,
-                   .micro_batch = map.micro_batch,
-                   .chain = map.chain,
-                   .replicated = map.replicated,
-                   .when = map.when};
+  Instruction part = empty_like(map);
   std::vector<int> renumbered(live.size(), kNone);
   for (int r = 0; r < length(live); ++r) {
     if (!live[r]) continue;

@@ -6,6 +6,7 @@
 #include "weft/ops/epilogue.hpp"
 #include "weft/ops/lower.hpp"
 #include "weft/ops/sparse.hpp"
+#include "weft/passes/results.hpp"
 
 namespace weft {
 namespace {
@@ -38,10 +39,7 @@ class Planner {
       for (const int t : instruction.outputs) define(t, i);
       if (instruction.is("view")) merge(instruction.outputs[0], instruction.inputs[0]);
     }
-    for (const Port& output : program.outputs) {
-      if (output.tensor != kNone) block(output.tensor).last = end_;
-    }
-    for (const auto& update : program.updates) block(update.second).last = end_;
+    for (const int t : results_of(program)) block(t).last = end_;
   }
 
   MemoryPlan run(bool in_place) && {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/ops/epilogue.hpp"
+#include "weft/passes/results.hpp"
 
 namespace weft {
 namespace {
@@ -48,10 +49,7 @@ class Deferrer {
     for (int i = 0; i < length(main_); ++i) {
       for (const int t : main_[i].inputs) readers_[t].push_back(i);
     }
-    for (const Port& output : program.outputs) {
-      if (output.tensor != kNone) readers_[output.tensor].clear();
-    }
-    for (const auto& update : program.updates) readers_[update.second].clear();
+    for (const int t : results_of(program)) readers_[t].clear();
   }
 
   void run() {

@@ -35,6 +35,14 @@ bool pins_a_parameter(const ParallelSettings& given, const Graph& model) {
   });
 }
 
+// Whether data_parallel() keeps all that the section states.
+bool allows_data_parallel(const ParallelSettings& given) {
+  const SearchSpec& search = given.search;
+  return !given.mesh && given.meshes.empty() && given.place.empty() && given.shard.empty() &&
+         given.operands.empty() && !given.pipeline && !search.keeps_zero &&
+         !search.keeps_micro_batches && !search.keeps_recompute;
+}
+
 class Contest {
  public:
   Contest(Estimator& estimator, const Subject& subject, int ranks, Index budget)
@@ -229,13 +237,6 @@ ParallelSettings data_parallel(const ParallelSettings& given, int ranks) {
   plain.recompute.clear();
   plain.search = {.memory = given.search.memory, .memory_where = given.search.memory_where};
   return plain;
-}
-
-bool allows_data_parallel(const ParallelSettings& given) {
-  const SearchSpec& search = given.search;
-  return !given.mesh && given.meshes.empty() && given.place.empty() && given.shard.empty() &&
-         given.operands.empty() && !given.pipeline && !search.keeps_zero &&
-         !search.keeps_micro_batches && !search.keeps_recompute;
 }
 
 std::vector<Contender> hold_contest(Estimator& estimator, const Subject& subject, int ranks,

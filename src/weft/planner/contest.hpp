@@ -21,8 +21,6 @@ struct Subject {
 
 // The section with no layout of its own but a split of the batch over all ranks.
 ParallelSettings data_parallel(const ParallelSettings& given, int ranks);
-// Whether that keeps all that the section states.
-bool allows_data_parallel(const ParallelSettings& given);
 
 // Compiles the most promising plans for a number of ranks. Those that fit with a margin come first,
 // by their time, and then the others by their memory. There is at least one.

@@ -34,7 +34,7 @@ struct Memory {
   Index total() const;
 };
 
-std::string to_string(const Memory& memory);  // "4 MiB parameters, ..."
+std::string to_string(const Memory& memory);  // "parameters 4.0 MiB, ..."
 
 // A stretch of a rank's step.
 struct Span {

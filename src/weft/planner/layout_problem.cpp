@@ -47,6 +47,19 @@ std::vector<int> units_in(const std::vector<Outline::Passage>& passages) {
   return units;
 }
 
+// The sum over the units of the least `measure` of any of their options.
+template <class Measure>
+double sum_of_least(const std::vector<int>& sizes, const Measure& measure) {
+  double sum = 0;
+  for (int unit = 0; unit < length(sizes); ++unit) {
+    double least = kInfinite;
+    for (int option = 0; option < sizes[unit]; ++option)
+      least = std::min(least, measure(unit, option));
+    sum += least;
+  }
+  return sum;
+}
+
 }  // namespace
 
 LayoutProblem::LayoutProblem(const Outline& outline, const Cluster& cluster, Grid grid,
@@ -220,14 +233,8 @@ double LayoutProblem::value(const std::vector<int>& solution, const Objective& o
 }
 
 double LayoutProblem::lower_bound(const Objective& objective) const {
-  double sum = 0;
-  for (int unit = 0; unit < length(sizes_); ++unit) {
-    double least = kInfinite;
-    for (int option = 0; option < sizes_[unit]; ++option)
-      least = std::min(least, own_value(unit, option, objective));
-    sum += least;
-  }
-  return sum;
+  return sum_of_least(sizes_,
+                      [&](int unit, int option) { return own_value(unit, option, objective); });
 }
 
 double LayoutProblem::bytes(const std::vector<int>& solution, const Objective& objective) const {
@@ -238,14 +245,8 @@ double LayoutProblem::bytes(const std::vector<int>& solution, const Objective& o
 }
 
 double LayoutProblem::least_bytes(const Objective& objective) const {
-  double sum = 0;
-  for (int unit = 0; unit < length(sizes_); ++unit) {
-    double least = kInfinite;
-    for (int option = 0; option < sizes_[unit]; ++option)
-      least = std::min(least, own_bytes(unit, option, objective));
-    sum += least;
-  }
-  return sum;
+  return sum_of_least(sizes_,
+                      [&](int unit, int option) { return own_bytes(unit, option, objective); });
 }
 
 std::vector<Cost> LayoutProblem::layer_costs(const std::vector<int>& solution, int zero) const {

@@ -20,7 +20,6 @@ struct Outline {
     int producer = kNone;  // an operation; kNone for one from another unit
     int reads = 0;
     bool is_state = false;
-    bool leaves = false;  // another unit reads it
     double boundary = 0;  // the share of it that this unit keeps when its region is recomputed
   };
 
@@ -101,7 +100,7 @@ struct Outline {
   int model_layers = 0;
   std::vector<Unit> units;
   std::vector<Flow> flows;
-  std::vector<std::string> regions;  // the blocks and layers that can be recomputed
+  std::vector<std::string> regions;  // what can be recomputed; not those of ir/regions.hpp
   Index batch = 1;
   bool training = false;
 };

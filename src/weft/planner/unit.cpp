@@ -185,8 +185,6 @@ class UnitMaker {
       if (s >= op.inputs) {
         const bool fused = std::ranges::all_of(readers, [&](NodeId n) { return is_fused(v, n); });
         slot.traffic = fused ? 0 : tensor.element_bytes;
-        tensor.leaves =
-            std::ranges::any_of(readers, [&](NodeId n) { return facts_.owner[n] != layer_; });
         continue;
       }
       const bool rounded = facts_.bf16 && s < node.op->bf16_operands;

@@ -69,11 +69,11 @@ void pass_partials(const Unit& unit, const Operation& op, const std::vector<Spre
 
 }  // namespace
 
-void Cost::add(const Cost& other, double times) {
+void Cost::add(const Cost& other) {
   for (const auto member :
        {&Cost::forward, &Cost::backward, &Cost::forward_background, &Cost::backward_background,
         &Cost::last_background, &Cost::update, &Cost::lasting, &Cost::kept, &Cost::boundary}) {
-    this->*member += other.*member * times;
+    this->*member += other.*member;
   }
   working = std::max(working, other.working);
 }

@@ -34,7 +34,7 @@ struct Cost {
   double boundary = 0;  // the same, under recomputation
   double working = 0;   // while this unit runs
 
-  void add(const Cost& other, double times = 1);
+  void add(const Cost& other);
 };
 
 // What is left of a transfer in the background after so much computing.

@@ -16,9 +16,7 @@ std::vector<Type> infer_parts(const Signature& op) {
 }
 
 Rule parts_rule(const Signature& op) {
-  Rule rule;
-  rule.inputs.emplace_back(op.inputs[0].shape.size());
-  rule.outputs.emplace_back(op.outputs[0].shape.size());
+  Rule rule = whole_rule(op);
   rule.outputs[0][0] = rule.add_factor(op.outputs[0].shape[0]);
   rule.only_by_data = 0;
   return rule;
@@ -38,9 +36,8 @@ std::vector<Type> infer_largest(const Signature& op) {
 
 // The rows are whole, so every worker gathers those of all and adds them in one order.
 Rule add_rule(const Signature& op) {
-  Rule rule;
-  for (const Type& type : op.inputs) rule.inputs.emplace_back(type.shape.size());
-  rule.outputs = {{rule.add_factor(op.outputs[0].shape[0]), {}}};
+  Rule rule = whole_rule(op);
+  rule.outputs[0][0] = rule.add_factor(op.outputs[0].shape[0]);
   return rule;
 }
 

@@ -46,17 +46,19 @@ std::vector<Type> infer_distance(const Signature& op) {
 
 void add_ctc(OpTable& table) {
   const auto rule = [](const Signature& op) { return rule_by_sample(op); };
-  const std::vector<Order> orders{Order::row_major};
-  table.add({"ctc", infer_loss, rule, derive, lattice_flops, {}, Linearity::none, orders});
-  table.add({"ctc_grad",
-             like_first,
-             rule,
-             not_differentiable,
-             lattice_flops,
-             {},
-             Linearity::none,
-             orders});
-  table.add({"ctc_collapse", infer_collapse, rule});
+  table.add({.name = "ctc",
+             .infer = infer_loss,
+             .rule = rule,
+             .derivative = derive,
+             .flops = lattice_flops,
+             .orders = {Order::row_major}});
+  table.add({.name = "ctc_grad",
+             .infer = like_first,
+             .rule = rule,
+             .derivative = not_differentiable,
+             .flops = lattice_flops,
+             .orders = {Order::row_major}});
+  table.add({.name = "ctc_collapse", .infer = infer_collapse, .rule = rule});
   table.add({.name = "edit_distance",
              .infer = infer_distance,
              .rule = rule,

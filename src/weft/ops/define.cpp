@@ -6,6 +6,13 @@ namespace weft::ops {
 
 std::vector<Type> like_first(const Signature& op) { return {op.inputs[0]}; }
 
+Rule whole_rule(const Signature& op) {
+  Rule rule;
+  for (const Type& type : op.inputs) rule.inputs.emplace_back(type.shape.size());
+  for (const Type& type : op.outputs) rule.outputs.emplace_back(type.shape.size());
+  return rule;
+}
+
 Rule broadcast_rule(const Signature& op) {
   const Shape& shape = op.outputs[0].shape;
   Rule rule{.factors = shape};

@@ -28,6 +28,8 @@ void add_compression(OpTable& table);
 
 std::vector<Type> like_first(const Signature& op);
 
+// No factor: every dim is whole.
+Rule whole_rule(const Signature& op);
 // One factor for each dim of the first result. Operands and other results line up with its last
 // dims, and take no part in those where their extent differs.
 Rule broadcast_rule(const Signature& op);

@@ -5,24 +5,16 @@
 namespace weft::ops {
 namespace {
 
-// Every dim is whole.
-Rule unsplit(const Signature& op) {
-  Rule rule;
-  for (const Type& type : op.inputs) rule.inputs.emplace_back(type.shape.size());
-  for (const Type& type : op.outputs) rule.outputs.emplace_back(type.shape.size());
-  return rule;
-}
-
 // The look-ups are whole, so ranks gather them, which moves half as much as a reduction would.
 Rule merge_rule(const Signature& op) {
-  Rule rule = unsplit(op);
+  Rule rule = whole_rule(op);
   rule.inputs[1][1] = rule.outputs[0][1] = rule.add_factor(op.inputs[1].shape[1]);
   return rule;
 }
 
 // Every shard of the table sees all look-ups, and picks its own.
 Rule update_rule(const Signature& op) {
-  Rule rule = unsplit(op);
+  Rule rule = whole_rule(op);
   const Shape& shape = op.outputs[0].shape;
   const std::vector<DimRule> table{rule.add_factor(shape[0]), rule.add_factor(shape[1])};
   rule.inputs[1][1] = table[1];
@@ -42,18 +34,20 @@ void add_sparse(OpTable& table) {
                  },
              .rule = broadcast_rule,
              .orders = {Order::row_major}});
-  table.add({"first_places", [](const Signature& op) { return std::vector<Type>(2, op.inputs[0]); },
-             unsplit});
+  table.add({.name = "first_places",
+             .infer = [](const Signature& op) { return std::vector<Type>(2, op.inputs[0]); },
+             .rule = whole_rule});
   table.add({.name = "merge_rows",
              .infer = [](const Signature& op) { return std::vector{op.inputs[1]}; },
              .rule = merge_rule,
              .lower = [](Call& call) { call.kernel = "embedding_grad"; }});
-  table.add({"update_rows",
-             [](const Signature& op) {
-               expect_floats(op, 1);
-               return std::vector<Type>(op.inputs.begin() + kUpdatedTable, op.inputs.end());
-             },
-             update_rule});
+  table.add({.name = "update_rows",
+             .infer =
+                 [](const Signature& op) {
+                   expect_floats(op, 1);
+                   return std::vector<Type>(op.inputs.begin() + kUpdatedTable, op.inputs.end());
+                 },
+             .rule = update_rule});
 }
 
 Val counted_ids(Val ids, Val counted) { return ids.builder->emit("counted_ids", {ids, counted}); }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "weft/base/error.hpp"
+#include "weft/nn/logits.hpp"
 #include "weft/nn/sequences.hpp"
 #include "weft/ops/sequences.hpp"
 
@@ -27,7 +28,7 @@ Index blank_of(const LayerCall& call, Val logits) {
 
 Val mean_over_samples(const LayerCall& call, Val losses) {
   const Val count = ops::scalar(losses, static_cast<double>(losses.extent(0)));
-  return total(losses) / call.builder.name(count, call.name + ":count");
+  return total(losses) / call.name_count(count);
 }
 
 Val ctc(LayerCall& call) {
@@ -68,7 +69,7 @@ Val error_rate(LayerCall& call) {
   const Val truth = call.real(1);
   const Val guess_lengths = time_lengths(call, 0);
   const Val true_lengths = time_lengths(call, 1);
-  const Val count = call.builder.name(total(true_lengths), call.name + ":count");
+  const Val count = call.name_count(total(true_lengths));
   const Val errors = total(ops::edit_distance(guess, truth, guess_lengths, true_lengths));
   return errors / ops::at_least(count, 1);
 }

@@ -56,6 +56,8 @@ Val LayerCall::buffer(const std::string& part, const Shape& shape, double initia
                     {.value = initial});
 }
 
+Val LayerCall::name_count(Val count) const { return builder.name(count, name + ":count"); }
+
 const LayerTable& layer_table() {
   static const LayerTable table = [] {
     LayerTable all;
@@ -133,34 +135,5 @@ Val along(Val numbers, int dim, int ndim) {
 }
 
 Val total(Val x) { return x.ndim() == 0 ? x : ops::sum(x, ops::all_dims(x)); }
-
-Val shifted_logits(Val logits) {
-  const double lowest = logits.dtype() == DType::f64 ? std::numeric_limits<double>::lowest()
-                                                     : std::numeric_limits<float>::lowest();
-  return logits -
-         ops::at_least(ops::max(ops::stop_gradient(logits), {logits.ndim() - 1}, true), lowest);
-}
-
-Val log_softmax(Val logits) {
-  const Val shifted = shifted_logits(logits);
-  const Val mass = ops::sum(ops::apply(Fn::exp, {shifted}), {logits.ndim() - 1}, true);
-  return shifted - ops::apply(Fn::log, {mass});
-}
-
-Val first_largest(Val x) {
-  const Shape last{x.ndim() - 1};
-  const Val fixed = ops::stop_gradient(x);
-  const Val best = ops::apply(Fn::equal, {fixed, ops::max(fixed, last, true)});
-  // The first of the largest has the largest negated number.
-  const Val negated = -ops::iota(*x.builder, x.extent(-1), x.dtype());
-  return -ops::max(ops::where(best, negated, -kInfinity), last);
-}
-
-void check_classes(Val x, Index classes) {
-  if (x.dtype() != DType::f64 && classes > Index{1} << 24) {
-    throw InputError(
-        fmt::format("{} classes are more than 2^24, and need 'precision: f64'", classes));
-  }
-}
 
 }  // namespace weft::nn

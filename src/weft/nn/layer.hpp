@@ -61,6 +61,8 @@ struct LayerCall {
   // A parameter to which `init` and `tie` apply.
   Val weight(const std::string& part, const Shape& shape, ops::Init initial) const;
   Val buffer(const std::string& part, const Shape& shape, double initial) const;
+  // Tells that the output is a mean over `count` terms, by which an evaluation weights its batches.
+  Val name_count(Val count) const;
 };
 
 struct LayerDef {
@@ -118,15 +120,5 @@ inline Val per_channel(Val numbers, int ndim) { return along(numbers, 1, ndim); 
 
 // Sums all elements.
 Val total(Val x);
-
-// Along the last dim: the logarithm of the softmax, and as a float the place of the first maximum.
-Val log_softmax(Val logits);
-Val first_largest(Val x);
-
-// Shifts each row so that its largest logit is 0. A row that is all -infinity stays so.
-Val shifted_logits(Val logits);
-
-// Throws InputError unless floats of x's dtype tell apart so many classes.
-void check_classes(Val x, Index classes);
 
 }  // namespace weft::nn

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "weft/base/error.hpp"
+#include "weft/nn/logits.hpp"
 #include "weft/nn/sequences.hpp"
 
 namespace weft::nn {

@@ -6,6 +6,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/nn/layer.hpp"
+#include "weft/nn/logits.hpp"
 #include "weft/nn/sequences.hpp"
 
 namespace weft::nn {
@@ -20,7 +21,7 @@ Val mean_of_all(LayerCall& call, Val terms) {
   if (ragged && ragged->dim >= terms.ndim()) throw InputError("its classes are a ragged dim");
   const Val count = ragged ? count_within(terms, *ragged, ops::all_dims(terms))
                            : ops::scalar(terms, static_cast<double>(volume(terms.shape())));
-  call.builder.name(count, call.name + ":count");
+  call.name_count(count);
   return ragged ? total(pad_with(terms, *ragged, 0)) / at_least(count, 1) : total(terms) / count;
 }
 
@@ -48,7 +49,7 @@ Labels labels_of(LayerCall& call, const Shape& rows, Index classes, const std::s
     if (ragged->dim >= length(rows)) throw InputError("its classes are a ragged dim");
     counted = pad_with(counted, *ragged, 0);
   }
-  return {values, counted, call.builder.name(total(counted), call.name + ":count")};
+  return {values, counted, call.name_count(total(counted))};
 }
 
 Labels labels_of(LayerCall& call, Val logits) {

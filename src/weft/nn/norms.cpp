@@ -78,7 +78,7 @@ Statistics shard_statistics(Val x, const std::optional<Ragged>& ragged, bool acr
   const Val centered = without_padding(x - center, ragged);
   const Val squares = ops::shard_sum(per_sample(centered * centered), across_ranks);
   const Val variance = squares / count;
-  const Val unbiased = squares / ops::apply(Fn::maximum, {count - 1, ops::scalar(x, 1)});
+  const Val unbiased = squares / ops::at_least(count - 1, 1);
   dims.insert(dims.begin(), 0);
   return {centered, mean - center, variance, ops::mean(mean, dims), ops::mean(unbiased, dims)};
 }

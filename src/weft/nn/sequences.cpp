@@ -185,6 +185,13 @@ Ragged derive_lengths(const LayerCall& call, const Ragged& from, const LengthRul
   return {from.dim, length(all) - 1};
 }
 
+Val end_of(Val x, Val lengths, bool last) {
+  const Val places = along(ops::iota(*x.builder, x.extent(1), x.dtype()), 1, x.ndim());
+  const Val wanted = last ? lengths - 1 : ops::where(lengths, ops::scalar(x, 0), -1);
+  return ops::sum(ops::where(ops::apply(Fn::equal, {places, along(wanted, 0, x.ndim())}), x, 0),
+                  {1});
+}
+
 Val reduce_within(LayerCall& call, Reduction kind, const Shape& dims, bool keep) {
   const Val x = call.real();
   const std::optional<Ragged> ragged = heed_lengths_in(call, dims);
@@ -199,7 +206,7 @@ Val reduce_within(LayerCall& call, Reduction kind, const Shape& dims, bool keep)
   Val count = count_within(x, *ragged, dims);
   if (count.ndim() > 0) count = along(ops::reshape(count, {x.extent(0)}), 0, result.ndim());
   if (largest) return ops::where(count, result, 0);
-  if (result.ndim() == 0) call.builder.name(count, call.name + ":count");
+  if (result.ndim() == 0) call.name_count(count);
   return result / ops::at_least(count, 1);
 }
 

@@ -26,13 +26,6 @@ Val lengths(LayerCall& call) {
 
 }  // namespace
 
-Val end_of(Val x, Val lengths, bool last) {
-  const Val places = along(ops::iota(*x.builder, x.extent(1), x.dtype()), 1, x.ndim());
-  const Val wanted = last ? lengths - 1 : ops::where(lengths, ops::scalar(x, 0), -1);
-  return ops::sum(ops::where(ops::apply(Fn::equal, {places, along(wanted, 0, x.ndim())}), x, 0),
-                  {1});
-}
-
 LayerTable sequence_layers() {
   using namespace field;
   return {

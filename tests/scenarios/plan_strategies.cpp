@@ -257,6 +257,20 @@ TEST(Summary, NamesAnAxisThatSplitsNothing) {
   }
 }
 
+TEST(Summary, SaysThatZeroHasNoEffectOnlyIfNoMeshSpreadsAlongItsAxis) {
+  const std::string deck = make_deck(4, {{"x", "3"}}, R"(
+  - {op: linear, name: first, in: x, features: 8}
+  - {op: linear, name: second, features: 8}
+  - {op: mean, name: loss})");
+  const auto with = [&](const std::string& axes) {
+    return plan_text({deck, 3,
+                      "{meshes: {a: {ranks: [0], axes: {dp: 1}}, b: {ranks: [1, 2], axes: " + axes +
+                          "}}, place: {first: a, second: b}, zero: {axis: dp, stage: 3}}"});
+  };
+  EXPECT_THAT(with("{dp: 1, mp: 2}"), HasSubstr("zero has no effect"));
+  EXPECT_THAT(with("{dp: 2}"), testing::Not(HasSubstr("zero has no effect")));
+}
+
 TEST(Summary, SaysThatMicroBatchesChangeABatchNorm) {
   const auto with = [](const char* name, const char* parallel) {
     return plan_text({model(name), 1, parallel});

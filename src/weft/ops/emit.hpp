@@ -90,7 +90,7 @@ Val sum_to(Val x, const Shape& shape);
 
 // Kernel "shard_sum": every row (index of dim 0) of the result is the sum of the rows that are
 // worked on together: those of one micro-batch, and without `across_ranks` of one rank as well.
-// Its result depends on the layout, as only that of `parts` does too. It serves local batch norm.
+// Only this op and `parts` have results that depend on the layout. It serves local batch norm.
 Val shard_sum(Val x, bool across_ranks);
 
 // ---- Movement, for any dtype

@@ -279,7 +279,8 @@ TEST(Manual, ListsEveryLayerWithItsAttributes) {
   for (const nn::LayerDef& def : nn::layer_table()) {
     std::istringstream lines(text);
     std::string row;
-    for (std::string line; std::getline(lines, line);) {
+    // A later table may have a key of the same name, as `while` has `max`.
+    for (std::string line; row.empty() && std::getline(lines, line);) {
       const std::string first_cell = line.substr(0, line.find('|', 1));
       if (line.starts_with('|') && first_cell.find('`' + def.op + '`') != std::string::npos)
         row = line;

@@ -7,6 +7,7 @@
 #include "weft/api/program.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/inference/commands.hpp"
+#include "weft/io/checkpoint.hpp"
 #include "weft/ops/table.hpp"
 
 namespace weft::api::test {
@@ -248,6 +249,48 @@ TEST(Model, TakesOverFromARunOnTheDecksOwnData) {
   Model model(deck, MPI_COMM_WORLD);
   model.restore(directory / "run");
   EXPECT_EQ(model.steps(), 8);
+}
+
+TEST(Model, TakesOverFromARunWithCompression) {
+  const SharedDirectory directory;
+  Deck deck = Deck::parse(kClassifier);
+  deck.set("data.train={x: {random: normal}, label: {random: 5}}")
+      .set("train.optimizer={kind: sgd, lr: 0.1, momentum: 0.9}")
+      .set("output.dir", directory / "run");
+  ASSERT_TRUE(run(Deck(deck).set("parallel={compression: {sparsity: 0.8, min_elements: 20}}"),
+                  MPI_COMM_WORLD));
+  const auto stored = [&](const std::string& name, io::Section section, const Shape& shape) {
+    Whole<double> values = numbers(shape, 99);
+    io::read_checkpoint(comm::World(MPI_COMM_SELF), directory / "run/latest.h5",
+                        {{.name = name,
+                          .section = section,
+                          .dtype = weft::DType::f64,
+                          .global_shape = shape,
+                          .held = true,
+                          .box = Box::whole(shape),
+                          .data = values.values.data()}},
+                        io::host_copy);
+    return values;
+  };
+  // Each of the four workers has a row of momentum for a weight. A bias is too small to compress.
+  const Whole<double> rows = stored("up.weight:momentum_buffer", io::Section::optimizer, {4, 9, 6});
+  Whole<double> momentum{{9, 6}, std::vector<double>(54)};
+  for (std::size_t i = 0; i < rows.values.size(); ++i) momentum.values[i % 54] += rows.values[i];
+
+  Model model = spread(kHybrid, deck);
+  Model serial = alone(deck);
+  for (Model* each : {&model, &serial}) {
+    each->restore(directory / "run");
+    EXPECT_EQ(each->steps(), 8);
+    EXPECT_THAT(each->notes(), testing::Contains(HasSubstr("no longer compressed are dropped")));
+    expect_near(state_of(*each, "up.weight"), stored("up.weight", io::Section::params, {9, 6}));
+    expect_near(state_of(*each, "up.weight:momentum_buffer"), momentum);
+    expect_near(state_of(*each, "up.bias:momentum_buffer"),
+                stored("up.bias:momentum_buffer", io::Section::optimizer, {9}));
+  }
+  const Samples samples;
+  for (int step = 0; step < 2; ++step)
+    expect_near(model.step(samples.shared()), serial.step(samples.whole()));
 }
 
 TEST(Model, TakesServersOnlyIfTheyAreSynchronous) {

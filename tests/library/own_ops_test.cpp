@@ -260,6 +260,50 @@ TEST(OwnOps, AKernelThatThrowsOnOneRankStrandsNoOther) {
   expect_near(model.step({{{"x", x.share(0)}}}), serial.step({{{"x", x.all()}}}));
 }
 
+TEST(OwnOps, AKernelThatThrowsIsNotHiddenByALaterOne) {
+  bool fails = rank() == 2;
+  Ops ops = own_ops();
+  // This one turns NaN into 0.
+  ops[0].kernel = elements(
+      [](const Launch& launch, Index i) { return std::fmax(load(launch.operands[0], i), 0); });
+  ops[2].kernel = [&](const Launch& launch) {
+    if (std::exchange(fails, false)) throw std::runtime_error("too hot");
+    shift().kernel(launch);
+  };
+  Deck deck = Deck::parse(kOwn, ops).set("model", R"([
+    {op: shift, by: 2},
+    {op: squash},
+    {op: linear, name: out, features: 6},
+    {op: mse, name: loss, in: [out, x]}])");
+  Model model(Deck(deck).set("parallel={mesh: {dp: 4}, data: dp}"), MPI_COMM_WORLD);
+  const Whole<double> x = numbers({7, 6}, 0);
+  EXPECT_THROW(model.step({{{"x", x.share(0)}}}), comm::AgreedError);
+  EXPECT_EQ(model.steps(), 0);
+  Model serial(deck, MPI_COMM_SELF);
+  expect_near(model.step({{{"x", x.share(0)}}}), serial.step({{{"x", x.all()}}}));
+}
+
+TEST(OwnOps, AKernelThatThrowsBesideTheLossLeavesAWholeStepThatIsCounted) {
+  bool fails = rank() == 2;
+  Ops ops = own_ops();
+  ops[0].kernel = [&](const Launch& launch) {
+    if (std::exchange(fails, false)) throw std::runtime_error("too hot");
+    squash().kernel(launch);
+  };
+  Deck deck = Deck::parse(kOwn, ops).set("model", R"([
+    {op: linear, name: out, features: 6},
+    {op: squash, name: shown},
+    {op: mse, name: loss, in: [out, x]}])");
+  Model model(Deck(deck).set("parallel={mesh: {dp: 4}, data: dp}"), MPI_COMM_WORLD);
+  const Whole<double> x = numbers({7, 6}, 0);
+  Whole<double> shown = x;
+  EXPECT_THROW(model.step({{{"x", x.share(0)}}}, {{"shown", shown.into()}}), comm::AgreedError);
+  EXPECT_EQ(model.steps(), 1);
+  Model serial(deck, MPI_COMM_SELF);
+  serial.step({{{"x", x.all()}}});
+  expect_near(model.step({{{"x", x.share(0)}}}), serial.step({{{"x", x.all()}}}));
+}
+
 // Why the model is refused once its `shift` has been changed.
 std::string refusal_of(const std::function<void(Op&)>& change, const char* edit = "train.seed=0") {
   Ops ops = own_ops();

@@ -106,6 +106,8 @@ class OwnKernel final : public kernels::Kernel {
     for (std::size_t i = 0; i < launch.inputs.size(); ++i)
       launch_.operands[i].data = launch.inputs[i];
     launch_.result.data = launch.outputs[0];
+    // The application's code could turn an earlier failure's NaN back into numbers.
+    if (failure_ != nullptr && *failure_) return spoil_result();
     try {
       op_->kernel(launch_);
     } catch (const std::exception& error) {
@@ -119,7 +121,11 @@ class OwnKernel final : public kernels::Kernel {
   void fail(const char* reason) {
     const std::string message = fmt::format("the kernel of op '{}' failed: {}", op_->name, reason);
     if (failure_ == nullptr) throw Error(message);
-    if (!*failure_) *failure_ = std::make_exception_ptr(Error(message));
+    *failure_ = std::make_exception_ptr(Error(message));
+    spoil_result();
+  }
+
+  void spoil_result() const {
     kernels::Stream::compute().fill(launch_.result.data, 0xff, result_bytes_);
   }
 

@@ -17,6 +17,7 @@ struct NoGradient : InputError {
 //
 // With `failure`, which must outlive the table's kernels, one that throws leaves its exception
 // there and NaN as its result, so that its rank keeps up with the others to the end of the step.
+// While the exception is there, all the others give NaN without running.
 OpTable table_with(const api::Ops& own, std::exception_ptr* failure = nullptr);
 
 // The layers by which decks use those ops.

@@ -38,12 +38,12 @@ Totals totals(const Collective& collective, const std::vector<int>& nodes, bool 
     for (int strand = 0; strand < length(strands); ++strand) {
       rounds += strands[strand].size();
       for (const Round& round : strands[strand]) {
-        for (const Message& m : round.sends) {
+        for (const Round::Message& m : round.sends) {
           sent[{rank, m.peer, strand}].push_back(m.count);
           elements += m.count;
           if (!nodes.empty() && nodes[rank] != nodes[m.peer]) result.between_nodes += m.count;
         }
-        for (const Message& m : round.receives) {
+        for (const Round::Message& m : round.receives) {
           received[{m.peer, rank, strand}].push_back(m.count);
           EXPECT_TRUE(m.at.buffer != Place::Buffer::scratch || m.at.offset + m.count <= kWindow);
         }
@@ -97,7 +97,7 @@ TEST(Schedule, CountsPassThirtyTwoBits) {
   const Collective collective{.kind = Kind::exchange, .count = count, .sends = {{1, 0, count}}};
   const std::vector<Strand> strands = make_schedule(collective, 0);
   Index covered = 0;
-  for (const Message& message : strands.at(0).at(0).sends) {
+  for (const Round::Message& message : strands.at(0).at(0).sends) {
     EXPECT_EQ(message.at.offset, covered);
     EXPECT_LE(message.count * sizeof(float), kMessageBytes);
     covered += message.count;

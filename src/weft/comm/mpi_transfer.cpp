@@ -82,14 +82,16 @@ void MpiTransfer::launch() {
 // Posts the strand's next round that has messages.
 void MpiTransfer::advance(Cursor& cursor) {
   MPI_Comm ranks = channel_.ranks.handle();
-  const auto bytes = [&](const Message& m) { return static_cast<int>(m.count * element_bytes_); };
+  const auto bytes = [&](const Round::Message& m) {
+    return static_cast<int>(m.count * element_bytes_);
+  };
   for (; cursor.round < cursor.rounds.size(); ++cursor.round) {
     const Round& round = cursor.rounds[cursor.round];
     cursor.pending = round.sends.size() + round.receives.size();
-    for (const Message& m : round.receives) {
+    for (const Round::Message& m : round.receives) {
       poller_.receive(target(cursor, m.at), bytes(m), m.peer, cursor.tag, ranks, cursor);
     }
-    for (const Message& m : round.sends) {
+    for (const Round::Message& m : round.sends) {
       poller_.send(source(cursor, m.at), bytes(m), m.peer, cursor.tag, ranks, cursor);
     }
     if (cursor.pending > 0) return;

@@ -11,6 +11,7 @@ namespace {
 
 using Buffer = Place::Buffer;
 using Kind = Collective::Kind;
+using Message = Round::Message;
 // Positions in a group.
 using Members = std::vector<int>;
 

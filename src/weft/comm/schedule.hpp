@@ -27,12 +27,6 @@ struct Place {
   Index offset = 0;
 };
 
-struct Message {
-  int peer = 0;  // a position in the group; in an exchange, a rank of the job
-  Place at;
-  Index count = 0;  // never 0
-};
-
 // Combines `left` and `right`, or copies `left`, to an offset in the output.
 struct Assignment {
   Index offset = 0;
@@ -43,6 +37,12 @@ struct Assignment {
 
 // The messages travel together; when all are complete, the assignments follow in order.
 struct Round {
+  struct Message {
+    int peer = 0;  // a position in the group; in an exchange, a rank of the job
+    Place at;
+    Index count = 0;  // never 0
+  };
+
   std::vector<Message> sends;
   std::vector<Message> receives;
   std::vector<Assignment> assignments;

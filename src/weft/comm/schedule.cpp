@@ -21,10 +21,6 @@ constexpr Place kScratch{Buffer::scratch, 0};
 
 Index elements_in(Index bytes, DType dtype) { return bytes / static_cast<Index>(size_of(dtype)); }
 
-int position_of(const std::vector<int>& list, int item) {
-  return static_cast<int>(std::find(list.begin(), list.end(), item) - list.begin());
-}
-
 int smallest_factor(int n) {
   for (int factor = 2; factor * factor <= n; ++factor) {
     if (n % factor == 0) return factor;
@@ -203,16 +199,11 @@ std::vector<Strand> reduce_scatter(const Collective& collective, int me) {
 std::vector<Strand> direct(std::vector<Segment> sends, std::vector<Segment> receives, int me,
                            DType dtype) {
   Round round;
-  const auto own_send = std::ranges::find(sends, me, &Segment::peer);
-  const auto own_receive = std::ranges::find(receives, me, &Segment::peer);
-  const Index kept = own_send == sends.end() ? 0 : own_send->count;
-  require(kept == (own_receive == receives.end() ? 0 : own_receive->count),
-          "a rank receives from itself what it sends to itself");
-  if (kept > 0) {
-    round.assignments.push_back(
-        {own_receive->offset, {Buffer::input, own_send->offset}, std::nullopt, kept});
-  }
-
+  const Segment out = segment_of(sends, me);
+  const Segment in = segment_of(receives, me);
+  require(out.count == in.count, "a rank receives from itself what it sends to itself");
+  if (in.count > 0)
+    round.assignments.push_back({in.offset, {Buffer::input, out.offset}, std::nullopt, in.count});
   const Index limit = elements_in(kMessageBytes, dtype);
   const auto cut = [&](std::vector<Segment>& segments, Buffer buffer, std::vector<Message>& to) {
     // Starting after itself, each rank turns to a different peer first.
@@ -251,6 +242,15 @@ void check_contract(const Collective& collective, int rank) {
   if (kind == Kind::all_gather || kind == Kind::all_to_all) {
     require(follows_group(collective.receives), "a collective gets a segment from each member");
   }
+}
+
+int position_of(const Group& group, int member) {
+  return static_cast<int>(std::ranges::find(group, member) - group.begin());
+}
+
+Segment segment_of(const std::vector<Segment>& segments, int peer) {
+  const auto found = std::ranges::find(segments, peer, &Segment::peer);
+  return found == segments.end() ? Segment{} : *found;
 }
 
 std::vector<Members> members_by_node(const Group& group, const std::vector<int>& nodes) {

@@ -55,6 +55,10 @@ using Strand = std::vector<Round>;
 // Throws unless the collective is a well-formed part of this rank.
 void check_contract(const Collective& collective, int rank);
 
+int position_of(const Group& group, int member);
+// Empty if the peer has none.
+Segment segment_of(const std::vector<Segment>& segments, int peer);
+
 // The positions in a group, for each of its nodes. `nodes` is indexed by rank.
 std::vector<std::vector<int>> members_by_node(const Group& group, const std::vector<int>& nodes);
 

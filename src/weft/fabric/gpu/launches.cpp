@@ -12,10 +12,6 @@ using Buffer = Place::Buffer;
 using Call = NcclCall::Kind;
 using Kind = Collective::Kind;
 
-int position_of(const Group& group, int rank) {
-  return static_cast<int>(std::ranges::find(group, rank) - group.begin());
-}
-
 // NCCL's own reduce-scatter and all-gather take only equal segments, side by side and in order.
 bool is_regular(const std::vector<Segment>& segments) {
   for (int i = 0; i < length(segments); ++i) {
@@ -66,7 +62,7 @@ std::vector<Launch> all_reduce_by_node(const Collective& collective, int rank,
     for (int& member : team) member = collective.group[member];
   }
   const Group& team = *std::ranges::find_if(teams, [&](auto& t) { return contains(t, rank); });
-  const int seat = position_of(team, rank);
+  const int seat = comm::position_of(team, rank);
   const int parts = length(*std::ranges::min_element(teams, {}, &Group::size));
   std::vector<Segment> segments(team.size());
   for (int i = 0; i < parts; ++i) {
@@ -88,19 +84,14 @@ std::vector<Launch> all_reduce_by_node(const Collective& collective, int rank,
   return sequence;
 }
 
-Segment own_segment(const std::vector<Segment>& segments, int rank) {
-  const auto own = std::ranges::find(segments, rank, &Segment::peer);
-  return own == segments.end() ? Segment{} : *own;
-}
-
 Launches send_and_receive(const Collective& collective, int rank) {
   const bool grouped = collective.kind == Kind::all_to_all;
-  const Segment out = own_segment(collective.sends, rank);
-  const Segment in = own_segment(collective.receives, rank);
+  const Segment out = comm::segment_of(collective.sends, rank);
+  const Segment in = comm::segment_of(collective.receives, rank);
   require(out.count == in.count, "a rank receives from itself what it sends to itself");
   Launch launch{grouped ? collective.group : Group{}};
   const auto peer = [&](const Segment& s) {
-    return grouped ? position_of(collective.group, s.peer) : s.peer;
+    return grouped ? comm::position_of(collective.group, s.peer) : s.peer;
   };
   for (const Segment& s : collective.sends) {
     if (s.peer != rank) add(launch, {Call::send, {Buffer::input, s.offset}, 0, s.count, peer(s)});
@@ -134,7 +125,7 @@ Launches make_launches(const Collective& collective, int rank, const std::vector
     return {{}, {reduce_scatter(group, collective.sends, 0)}};
   }
   if (collective.kind == Kind::all_gather) {
-    require(own_segment(collective.receives, rank).count == collective.count,
+    require(comm::segment_of(collective.receives, rank).count == collective.count,
             "a rank gathers its own input whole");
     if (alone) return {{0, collective.receives[0].offset, collective.count}};
     return {{}, {all_gather(group, collective.receives, {})}};

@@ -79,7 +79,7 @@ std::unique_ptr<comm::Transfer> keeping_nan(const Collective& collective, int ra
                                             std::unique_ptr<comm::Transfer> sum) {
   const Index results = collective.kind == Collective::Kind::all_reduce
                             ? collective.count
-                            : std::ranges::find(collective.sends, rank, &Segment::peer)->count;
+                            : comm::segment_of(collective.sends, rank).count;
   return std::make_unique<NanKeepingMaximum>(collective.count, results, collective.dtype,
                                              std::move(maximum), std::move(sum));
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "weft/comm/schedule.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/fabric/gpu/networks.hpp"
 #include "weft/kernels/stream.hpp"
@@ -40,11 +41,6 @@ Side close_up(std::vector<Segment>& segments, DType dtype) {
     side.bytes += run.bytes;
   }
   return side;
-}
-
-Index own_count(const std::vector<Segment>& segments, int rank) {
-  const auto own = std::ranges::find(segments, rank, &Segment::peer);
-  return own == segments.end() ? 0 : own->count;
 }
 
 // Lends pinned memory to the transfers in flight. It grows during a program's first step, and
@@ -173,7 +169,7 @@ class StagedNetwork final : public comm::Network {
     if (collective.kind == Kind::all_reduce) return {all, all};
     return {collective.kind == Kind::all_gather ? all : close_up(collective.sends, dtype),
             collective.kind == Kind::reduce_scatter
-                ? whole(own_count(collective.sends, rank_), dtype)
+                ? whole(comm::segment_of(collective.sends, rank_).count, dtype)
                 : close_up(collective.receives, dtype)};
   }
 

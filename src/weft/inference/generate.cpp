@@ -93,7 +93,7 @@ void feed(Executable& program, std::string_view text) {
 // The same on all ranks.
 std::vector<double> logits_at(const comm::World& world, const Shard& shard, Index position) {
   std::vector<double> logits(shard.global_shape.back(), 0);
-  if (shard.held && shard.replica == 0 && !shard.box.empty()) {
+  if (shard.is_source()) {
     const Range positions = shard.box.ranges[shard.box.ranges.size() - 2];
     const Range classes = shard.box.ranges.back();
     if (position >= positions.lo && position < positions.hi) {

@@ -47,7 +47,7 @@ void Delivery::deliver(const std::vector<Shard>& shards) {
   if (wanted_.empty()) return;
   std::vector<NamedBox> own;
   for (const Shard& shard : shards) {
-    if (wanted_.contains(shard.name) && is_source(shard)) own.push_back({shard.name, shard.box});
+    if (wanted_.contains(shard.name) && shard.is_source()) own.push_back({shard.name, shard.box});
   }
   Spreads held = exchange_.gather(own);
   for (const Shard& shard : shards) {
@@ -55,7 +55,7 @@ void Delivery::deliver(const std::vector<Shard>& shards) {
     if (!wanted_.contains(name)) continue;
     std::vector<Block> blocks;
     world_.together([&] {
-      if (is_source(shard)) blocks.push_back(read_shard(shard));
+      if (shard.is_source()) blocks.push_back(read_shard(shard));
     });
     blocks = exchange_.move(shard.dtype, held[name], blocks, wanted_.at(name));
     // The step has been taken by now, so this is no InputError.

@@ -35,11 +35,6 @@ class Delivery {
   Spreads wanted_;
 };
 
-// Whether this is the one rank that speaks for the shard's box.
-inline bool is_source(const Shard& shard) {
-  return shard.held && shard.replica == 0 && !shard.box.empty();
-}
-
 Block read_shard(const Shard& shard);
 
 }  // namespace weft::library

@@ -259,7 +259,7 @@ class LiveModel {
     std::vector<double> values(request.outputs.size());
     for (int i = 0; i < length(values); ++i) {
       const Shard& shard = program.outputs()[i];
-      if (is_source(shard))
+      if (shard.is_source())
         values[i] = load_element(shard.dtype, read_shard(shard).bytes.data(), 0);
     }
     world_.all_reduce(values, Combiner::sum);

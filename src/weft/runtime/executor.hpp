@@ -33,6 +33,7 @@ class Executor final : public Executable {
            const MakeTimeline& make_timeline = {});
 
   const Program& program() const { return compiled_.program; }
+  bool has_decisions() const { return decisions_.any(); }
   // The arena and, after it, the kernels' workspace.
   Index scratch_bytes() const { return compiled_.memory.arena_bytes + workspace_bytes_; }
 

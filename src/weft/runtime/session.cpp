@@ -33,8 +33,6 @@ struct Session::Parts {
   kernels::Buffer scratch;  // shared by all programs
   std::vector<std::pair<Request, std::unique_ptr<Executor>>> programs;
 
-  bool has_decisions = false;
-
   kernels::Buffer allocate(Index bytes, const char* purpose, const char* remedy) const {
     try {
       return kernels::Buffer(std::max(bytes, kAlignment));
@@ -94,7 +92,9 @@ struct Session::Parts {
       note(train.tf32 && train.precision == DType::f64, "train.tf32", "in f64");
       note(train.cuda_graph && !replays(), "train.cuda_graph",
            deck.output.profile.on ? "with output.profile" : "without NCCL");
-      note(replays() && has_decisions, "train.cuda_graph", "to a model with 'if' or 'while'");
+      const bool decides = std::ranges::any_of(
+          programs, [](const auto& entry) { return entry.second->has_decisions(); });
+      note(replays() && decides, "train.cuda_graph", "to a model with 'if' or 'while'");
       if (deck.output.profile.on)
         lines.emplace_back("output.profile waits for the GPU after each op, so steps are slower");
     } else {
@@ -109,9 +109,6 @@ struct Session::Parts {
     if (world.is_root()) verify_ranks(plan);
     RankProgram compiled = compiler->program(plan, world.rank());
     if (programs.empty()) create_state(plan.graph, compiled.program);
-    has_decisions =
-        has_decisions || std::ranges::any_of(compiled.program.main,
-                                             [](const Instruction& i) { return i.is("decide"); });
     const Executor::Settings settings{deck.train.seed, deck.train.tf32 && kernels::on_gpu(),
                                       request.training && replays(), stress};
     Executor::MakeTimeline timeline;

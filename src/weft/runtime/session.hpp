@@ -39,6 +39,8 @@ struct Shard {
   void* data = nullptr;
 
   std::size_t bytes() const { return box.volume() * size_of(dtype); }
+  // Whether this is the one rank that speaks for the box.
+  bool is_source() const { return held && replica == 0 && !box.empty(); }
 };
 
 struct StateShard : Shard {

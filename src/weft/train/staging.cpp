@@ -11,10 +11,6 @@ namespace {
 
 std::size_t room_for(const Shard& shard) { return aligned(static_cast<Index>(shard.bytes())); }
 
-bool reports(const Shard& output) {
-  return output.held && output.replica == 0 && !output.box.empty();
-}
-
 }  // namespace
 
 Staging::Staging(int outputs) : outputs_(outputs * sizeof(double)) {}
@@ -52,7 +48,7 @@ void Staging::fetch(const Executable& program) {
   std::byte* place = outputs_.data();
   for (const Shard& output : program.outputs()) {
     require(volume(output.global_shape) == 1, "a loss or metric is one number");
-    if (reports(output)) compute_.copy(place, output.data, size_of(output.dtype));
+    if (output.is_source()) compute_.copy(place, output.data, size_of(output.dtype));
     place += sizeof(double);
   }
   compute_.record(fetched_);
@@ -64,7 +60,7 @@ std::vector<double> Staging::shares(Executable& program) const {
   values.reserve(program.outputs().size());
   for (const Shard& output : program.outputs()) {
     const std::byte* place = outputs_.data() + values.size() * sizeof(double);
-    values.push_back(reports(output) ? load_element(output.dtype, place, 0) : 0);
+    values.push_back(output.is_source() ? load_element(output.dtype, place, 0) : 0);
   }
   return values;
 }

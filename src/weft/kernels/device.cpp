@@ -75,7 +75,7 @@ Device::~Device() {
 std::string describe_device() {
   const int threads = host_threads();
   return fmt::format("Kokkos {}, {}, {} thread{}", Space::name(), describe_backend(), threads,
-                     threads == 1 ? "" : "s");
+                     plural(threads));
 }
 
 Buffer::Buffer(std::size_t bytes) : size_(bytes) {

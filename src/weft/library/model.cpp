@@ -48,9 +48,7 @@ class LiveModel {
     device_ = open_device(world_);
     // Its report is a part of the run directory, and it would only slow the steps.
     deck_.output.profile.on = false;
-    // One rank has no choice that is worth a measurement.
-    if (deck_.parallel.search.on && (world_.size() > 1 || deck_.parallel.search.memory > 0))
-      notes_ = train::plan_job(deck_, ops_, world_, first, train::usual_cluster_file()).notes;
+    notes_ = train::search_if_needed(deck_, ops_, world_, first);
     session_.emplace(deck_, ops_, world_, first);
     std::ranges::move(session_->notes(), std::back_inserter(notes_));
     if (!deck_.train.init.file.empty()) {
@@ -233,10 +231,7 @@ class LiveModel {
     const auto [entry, is_new] = inputs_.try_emplace(&program);
     if (!is_new) return entry->second;
     std::vector<NamedBox> own;
-    for (const io::InputBox& input : train::input_boxes(program)) {
-      const auto& [name, box] = input;
-      own.push_back({name, box});
-    }
+    for (const auto& [name, box] : train::input_boxes(program)) own.push_back({name, box});
     return entry->second = exchange_.gather(own);
   }
 

@@ -4,6 +4,7 @@
 
 #include <ostream>
 
+#include "weft/base/names.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/report/report.hpp"
 #include "weft/train/data.hpp"
@@ -45,7 +46,7 @@ void check(const Deck& deck, const OpTable& ops, std::optional<int> ranks, std::
   // Whether a plan fits depends on the number of ranks.
   if (!ranks) planned.parallel.search.memory = Index{1} << 50U;
   plan_report(planned, ops, {.ranks = count, .json = true, .cluster = usual_cluster_file()});
-  out << fmt::format("layout: compiles for {} rank{}\n", count, count == 1 ? "" : "s");
+  out << fmt::format("layout: compiles for {} rank{}\n", count, plural(count));
   if (deck.train.present) {
     if (deck.parallel.servers.asynchronous()) served_state(deck, ops);
     const auto dataset = open_training_set(deck);

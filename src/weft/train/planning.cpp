@@ -71,6 +71,14 @@ Planned plan_job(Deck& deck, const OpTable& ops, const comm::World& world, const
   return planned;
 }
 
+std::vector<std::string> search_if_needed(Deck& deck, const OpTable& ops, const comm::World& world,
+                                          const Request& request) {
+  // One rank without a budget has no choice that is worth a measurement.
+  if (!deck.parallel.search.on || (world.size() == 1 && deck.parallel.search.memory <= 0))
+    return {};
+  return plan_job(deck, ops, world, request, usual_cluster_file()).notes;
+}
+
 std::string usual_cluster_file() {
   const char* file = std::getenv("WEFT_CLUSTER");
   return file == nullptr ? "" : file;

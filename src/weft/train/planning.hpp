@@ -25,6 +25,11 @@ struct Planned {
 Planned plan_job(Deck& deck, const OpTable& ops, const comm::World& world, const Request& request,
                  const std::string& cluster, const std::filesystem::path& earlier = {});
 
+// For a job without a run directory: searches for a layout if the deck asks for one and there is a
+// choice to make. Collective, and returns the notes.
+std::vector<std::string> search_if_needed(Deck& deck, const OpTable& ops, const comm::World& world,
+                                          const Request& request);
+
 // The description that the environment names in WEFT_CLUSTER, or nothing.
 std::string usual_cluster_file();
 

@@ -4,9 +4,9 @@
 
 #include "weft/base/names.hpp"
 #include "weft/comm/world.hpp"
+#include "weft/io/pieces.hpp"
 #include "weft/kernels/device.hpp"
 #include "weft/nn/compression.hpp"
-#include "weft/train/runs.hpp"
 
 namespace weft::train {
 namespace {
@@ -47,11 +47,10 @@ void fill_with_share(const io::TensorShard& tensor, const std::vector<double>& s
   const auto elements = static_cast<Index>(sum.size());
   const Index rows = volume(tensor.global_shape) / elements;
   std::vector<std::byte> values(tensor.box.volume() * size_of(tensor.dtype));
-  Index next = 0;
-  for_each_run(tensor.global_shape, tensor.box, [&](Index start, Index count) {
-    for (Index i = start; i < start + count; ++i) {
-      store_element(tensor.dtype, values.data(), next++,
-                    sum[i % elements] / static_cast<double>(rows));
+  io::for_each_run(tensor.box, tensor.global_shape, [&](Index global, Index local, Index count) {
+    for (Index i = 0; i < count; ++i) {
+      store_element(tensor.dtype, values.data(), local + i,
+                    sum[(global + i) % elements] / static_cast<double>(rows));
     }
   });
   kernels::copy_to_device(tensor.data, values.data(), values.size());
@@ -82,7 +81,7 @@ std::vector<std::string> load_for_workers(const comm::World& world, const std::s
       fill_with_share(tensor, sum_of_rows(world, file, *stored, parameter->global_shape));
       if (!is_residual(tensor)) continue;
       note(fmt::format("the residuals of {} worker{} are shared out among {}", stored->shape[0],
-                       stored->shape[0] == 1 ? "" : "s", tensor.global_shape[0]));
+                       plural(stored->shape[0]), tensor.global_shape[0]));
     } else {
       as_stored.push_back(tensor);
     }

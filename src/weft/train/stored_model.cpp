@@ -20,9 +20,7 @@ std::unique_ptr<Session> load_stored_model(const comm::World& world, const std::
                                            Deck& deck, const OpTable& ops, const Request& request,
                                            bool layout_given, std::vector<std::string>& notes) {
   const auto start = [&] {
-    // One rank has no choice that is worth a measurement.
-    if (deck.parallel.search.on && (world.size() > 1 || deck.parallel.search.memory > 0))
-      plan_job(deck, ops, world, request, usual_cluster_file());
+    search_if_needed(deck, ops, world, request);
     return std::make_unique<Session>(deck, ops, world, request);
   };
   std::unique_ptr<Session> session;

@@ -210,8 +210,7 @@ class Trainer {
     if (deck_.output.checkpoints)
       watcher_.expect_save_of(saves_before_stop() * static_cast<double>(bytes));
     console_.say(fmt::format("weft on {} rank{} ({}), writing to {}", world_.size(),
-                             world_.size() == 1 ? "" : "s", kernels::describe_device(),
-                             deck_.output.dir));
+                             plural(world_.size()), kernels::describe_device(), deck_.output.dir));
     if (kernels::on_gpu()) list_devices();
     const auto samples = training_set_->samples();
     console_.say(fmt::format("{} parameters, {} of state, {}; batches of {} from {} samples",

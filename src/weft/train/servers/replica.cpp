@@ -2,10 +2,10 @@
 
 #include "weft/base/error.hpp"
 #include "weft/deck/deck.hpp"
+#include "weft/io/pieces.hpp"
 #include "weft/io/tensor.hpp"
 #include "weft/train/data.hpp"
 #include "weft/train/feed.hpp"
-#include "weft/train/runs.hpp"
 
 namespace weft::train {
 namespace {
@@ -118,10 +118,11 @@ void Replica::take_state(int server, comm::Message& answer) {
     if (!part) continue;
     const std::size_t size = size_of(copy.tensor.dtype);
     const std::byte* from = answer.next(part->volume() * size);
-    for_each_run(copy.tensor.fetched_shape(), *part, [&](Index start, Index count) {
-      kernels::copy_to_device(copy.values.data() + start * size, from, count * size);
-      from += count * size;
-    });
+    io::for_each_run(*part, copy.tensor.fetched_shape(),
+                     [&](Index in_copy, Index in_part, Index count) {
+                       kernels::copy_to_device(copy.values.data() + in_copy * size,
+                                               from + in_part * size, count * size);
+                     });
   }
 }
 
@@ -179,9 +180,8 @@ void Replica::write_push(int server, comm::Message& push) const {
                            : static_cast<const std::byte*>(output(tensor.name + kPushed).data);
     const io::Copy move = tensor.sparse() ? io::host_copy : kernels::copy_to_host;
     std::byte* to = push.extend(part->volume() * size);
-    for_each_run(tensor.fetched_shape(), *part, [&](Index start, Index count) {
-      move(to, from + start * size, count * size);
-      to += count * size;
+    io::for_each_run(*part, tensor.fetched_shape(), [&](Index in_copy, Index in_part, Index count) {
+      move(to + in_part * size, from + in_copy * size, count * size);
     });
   }
 }

@@ -171,10 +171,7 @@ std::unique_ptr<Kernel> make_embedding(const Call& call) {
 }
 
 std::unique_ptr<Kernel> make_embedding_grad(const Call& call) {
-  const DType dtype = call.outputs.at(0).dtype;
-  if (dtype == DType::f32) return std::make_unique<gpu::EmbeddingGradKernel<float>>(call);
-  require(dtype == DType::f64, "this kernel is called in f32 or f64");
-  return std::make_unique<gpu::EmbeddingGradKernel<double>>(call);
+  return make_by_precision<gpu::EmbeddingGradKernel<float>, gpu::EmbeddingGradKernel<double>>(call);
 }
 
 }  // namespace weft::kernels

@@ -13,6 +13,20 @@ io::Section section_of(ops::StateKind kind) {
   return kind == ops::StateKind::buffer ? io::Section::buffers : io::Section::optimizer;
 }
 
+// The layers that share another's weight.
+std::vector<io::Tie> weight_ties(const Deck& deck, const OpTable& ops) {
+  const Graph graph = build_model(deck, deck.data.batch, true, ops);
+  std::vector<io::Tie> ties;
+  for (const Layer& layer : graph.layers) {
+    if (layer.op != "linear" || layer.inputs.size() < 2) continue;
+    const Node& weight = graph.producer(layer.inputs[1]);
+    if (!is_state(weight)) continue;
+    const io::Tie tie{layer.name + ".weight", weight.attrs.text("name")};
+    if (tie.alias != tie.owner) ties.push_back(tie);
+  }
+  return ties;
+}
+
 io::WeightOptions weight_options(const Deck& deck, const OpTable& ops) {
   const InitSettings& init = deck.train.init;
   return {init.file, init.strict, init.skip, weight_ties(deck, ops), init.where};
@@ -37,19 +51,6 @@ void load_state(const comm::World& world, const std::string& file, Session& sess
 void save_state(const comm::World& world, const std::string& file, const io::Metadata& metadata,
                 const Session& session) {
   io::write_checkpoint(world, file, metadata, state_tensors(session), kernels::copy_to_host);
-}
-
-std::vector<io::Tie> weight_ties(const Deck& deck, const OpTable& ops) {
-  const Graph graph = build_model(deck, deck.data.batch, true, ops);
-  std::vector<io::Tie> ties;
-  for (const Layer& layer : graph.layers) {
-    if (layer.op != "linear" || layer.inputs.size() < 2) continue;
-    const Node& weight = graph.producer(layer.inputs[1]);
-    if (!is_state(weight)) continue;
-    const io::Tie tie{layer.name + ".weight", weight.attrs.text("name")};
-    if (tie.alias != tie.owner) ties.push_back(tie);
-  }
-  return ties;
 }
 
 std::vector<std::string> load_initial_weights(const comm::World& world, const Deck& deck,

@@ -23,9 +23,6 @@ void load_state(const comm::World& world, const std::string& file, Session& sess
 void save_state(const comm::World& world, const std::string& file, const io::Metadata& metadata,
                 const Session& session);
 
-// The layers that share another's weight.
-std::vector<io::Tie> weight_ties(const Deck& deck, const OpTable& ops);
-
 // `train.init`. Returns lines for the log.
 std::vector<std::string> load_initial_weights(const comm::World& world, const Deck& deck,
                                               const OpTable& ops, Session& session);

@@ -7,9 +7,8 @@
 // What workers and servers say to each other. Every message starts with its kind. A worker waits
 // for the answer to each of its messages, and a server never waits for a worker.
 //
-//   ask    to the first server: whether to halt, and a list with the report of the worker's last
-//   step ticket the answer, which also ends a stretch on the other servers: a Ticket, a list with
-//   the
+//   ask    to the first server: whether to halt, and a list with the worker's last report
+//   ticket the answer, which also ends a stretch on the other servers: a Ticket, a list of the
 //          reports that the root has yet to log, and a list with the first that is not finite
 //   pull   for each sparse table, a list of rows of the server's shard
 //   state  the answer: the shard of each tensor, or those rows of it

@@ -19,7 +19,8 @@ target_compile_options(weft_test_workspace PRIVATE -O0)
 target_link_libraries(weft_test_workspace PUBLIC weft_test_command)
 add_dependencies(weft_test_workspace weft_test_faults)
 
-weft_test(cli SOURCES commands_test.cpp profile_test.cpp resume_test.cpp stopping_test.cpp
+weft_test(cli SOURCES commands_test.cpp input_test.cpp profile_test.cpp resume_test.cpp
+  stopping_test.cpp
   LINKS weft_test_workspace nlohmann_json::nlohmann_json GTest::gtest_main)
 
 # Takes minutes, so ctest leaves it out.

@@ -44,6 +44,7 @@ TEST(Yaml, ReadsTheSameInAnyEncodingAndLineEnding) {
   for (const std::string& text :
        {replaced(kClassifier, '\n', "\r\n"), replaced(kClassifier, '\n', "\r"), little, big,
         std::string("\xEF\xBB\xBF") + kClassifier, std::string("---\n") + kClassifier + "...",
+        std::string("# Caf\xE9\n") + kClassifier,
         std::string("\t# A comment\n\t\n") + kClassifier}) {
     EXPECT_EQ(parse(text).yaml, clean);
   }
@@ -81,6 +82,8 @@ TEST(Yaml, RefusesWhatWouldBeLostInSilence) {
       {tiny + "vars:\n  a: 'it''s\n  b: c'\n", "d.yaml:4:6: this quote is not closed"},
       {"model:\n\t- {op: relu}\n", "d.yaml:2:1: this line is indented with a tab"},
       {tiny + std::string(1, '\0') + "train: {}", "d.yaml:3:1: control character 0x00"},
+      {tiny + "output: {dir: caf\xE9}", R"(d.yaml:3:15: 'caf\xe9' is not UTF-8)"},
+      {"\xFF\xFEm", "this UTF-16 text is cut short"},
       {"vars: &a {b: *a}\n", "this alias is inside its own anchor"},
       {"vars: {a: !!int 3}\n", "takes no YAML tags"},
       {"vars: {<<: 3}\n", "'<<' takes a map"},
@@ -121,6 +124,9 @@ TEST(Limits, StopDecksThatWouldExplode) {
       {"blocks: {a: [{op: relu}], b: [{block: a, repeat: 9999}]}\n" + tiny +
            "  - {block: b, repeat: 9999}\n",
        "more than 20000 layers"},
+      {tiny + "vars:\n  a: &a " + std::string(4000, 'x') + "\n" +
+           numbered(300, [](Text i, Text) { return "  v" + i + ": *a\n"; }),
+       "written out, a deck may be at most 1 MiB"},
       {"model: [{op: param, shape: [1e9, 1e9, 1e9]}]", "more than 2^48 elements"},
       {"inputs: {x: {shape: [batch, 1, 1, 1, 1, 1, 1, 1, 1]}}\n" + tiny, "more than 8 dims"},
   });

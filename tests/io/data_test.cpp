@@ -1,14 +1,10 @@
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-#include <zlib.h>
+#include "io/data.hpp"
 
 #include <cmath>
 #include <numbers>
 #include <numeric>
 #include <set>
 
-#include "io/files.hpp"
-#include "support/command.hpp"
 #include "weft/io/loader.hpp"
 #include "weft/io/normals.hpp"
 #include "weft/io/permutation.hpp"
@@ -17,28 +13,7 @@
 namespace weft::io {
 namespace {
 
-using test::bytes_of;
-using test::npy;
-using test::refusal;
-using testing::AllOf;
-using testing::HasSubstr;
-using Numbers = std::vector<double>;
 using namespace std::string_literals;
-
-template <class T = double>
-std::vector<T> counting(Index count) {
-  std::vector<T> values(count);
-  std::iota(values.begin(), values.end(), 0);
-  return values;
-}
-
-Numbers read(const Dataset& data, const Batch& batch, const InputBox& part, DType dtype) {
-  std::vector<std::byte> bytes(data.bytes(part));
-  data.read(batch, part, bytes.data());
-  Numbers values(part.box.volume());
-  for (int i = 0; i < length(values); ++i) values[i] = load_element(dtype, bytes.data(), i);
-  return values;
-}
 
 // The elements of a box of an array of `shape`.
 Numbers cut(const Numbers& whole, const Shape& shape, const Box& box) {
@@ -54,43 +29,6 @@ Numbers cut(const Numbers& whole, const Shape& shape, const Box& box) {
   }
   return part;
 }
-
-class Data : public testing::Test {
- protected:
-  SourceSpec file(const std::string& name, const std::string& bytes, SourceSpec source = {}) {
-    if (source.input.empty()) source.input = "x";
-    source.file = directory.write(name, bytes);
-    return source;
-  }
-
-  SourceSpec hdf5(const std::string& name, hid_t type, const Shape& shape, const Numbers& values,
-                  const Shape& chunk = {}) {
-    test::add_hdf5(directory / name, "/group/x", type, shape, values, chunk);
-    return {.input = "x", .file = directory / name, .dataset = "/group/x"};
-  }
-
-  SourceSpec gzip(const std::string& name, const std::string& bytes, const SourceSpec& base = {}) {
-    SourceSpec source = file(name, "", base);
-    gzFile stream = gzopen(source.file.c_str(), "wb");
-    gzwrite(stream, bytes.data(), length(bytes));
-    gzclose(stream);
-    return source;
-  }
-
-  static Numbers all(const SourceSpec& source, const Shape& sample, DType dtype = DType::f32) {
-    const Dataset data({{"x", sample, dtype}}, {source}, "train", {});
-    Shape shape = sample;
-    shape.insert(shape.begin(), *data.samples());
-    return read(data, {.rows = shape[0]}, {"x", Box::whole(shape)}, dtype);
-  }
-
-  static std::string refused(const SourceSpec& source, const Shape& sample = {},
-                             DType dtype = DType::f32) {
-    return refusal([&] { all(source, sample, dtype); });
-  }
-
-  test::TemporaryDirectory directory;
-};
 
 TEST_F(Data, EveryFormatGivesTheSameBoxes) {
   const Shape shape{5, 3, 4};
@@ -139,9 +77,10 @@ TEST_F(Data, BoxesWithWideGapsAreReadRight) {
 }
 
 TEST_F(Data, ValuesAreConvertedThenScaledAndShifted) {
-  const std::vector<std::uint16_t> halves{0x3C00, 0xC100, 0x0001, 0x7BFF, 0xFC00};
-  EXPECT_EQ(all(file("half.npy", npy("<f2", {5}, bytes_of(halves))), {}),
-            (Numbers{1, -2.5, 0x1p-24, 65504, -INFINITY}));
+  const std::vector<std::uint16_t> halves{0x3C00, 0xC100, 0x0001, 0x7BFF};
+  EXPECT_EQ(all(file("half.npy", npy("<f2", {4}, bytes_of(halves))), {}),
+            (Numbers{1, -2.5, 0x1p-24, 65504}));
+  EXPECT_THAT(refused(file("half.npy", npy("<f2", {1}, "\0\xFC"s))), HasSubstr("value -inf"));
   const std::string bytes = npy("|u1", {3}, "\0\2\xFF"s);
   EXPECT_EQ(all(file("a.npy", bytes, {.scale = 0.5, .shift = -1}), {}), (Numbers{-1, 0, 126.5}));
   EXPECT_EQ(all(file("a.npy", bytes, {.shift = -1}), {}, DType::i32), (Numbers{-1, 1, 254}));
@@ -209,7 +148,7 @@ TEST_F(Data, BadFilesAreRefusedWithTheCause) {
   EXPECT_THAT(refused(file("a.npy", npy("<f4", {Index{1} << 40, Index{1} << 40}, ""))),
               HasSubstr("impossible"));
   EXPECT_THAT(refused(file("a.npy", npy("<f4", {}, "1234"))), HasSubstr("single number"));
-  EXPECT_THAT(refused(file("a.txt", "plain text")), HasSubstr("`window`"));
+  EXPECT_THAT(refused(file("a.txt", "plain\ntext")), HasSubstr("`window`"));
   EXPECT_THAT(refused(file("a.bin", "123", {.window = 1, .element_bytes = 2})),
               HasSubstr("2-byte tokens"));
   EXPECT_THAT(refused({.input = "x", .file = directory / "absent"}), HasSubstr("No such file"));

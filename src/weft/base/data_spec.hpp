@@ -45,6 +45,18 @@ struct RaggedDim {
   std::string input() const { return lengths_name(name); }
 };
 
+// What to read from a CSV or TSV file. Whatever is left empty is found from the file.
+struct TableSpec {
+  std::vector<std::string> columns;  // names or patterns
+  std::vector<std::string> except;
+  std::vector<std::string> classes;  // the words that stand for 0, 1, 2, ...
+  std::optional<bool> header;
+  char delimiter = 0;
+  char decimal = 0;
+
+  bool operator==(const TableSpec&) const = default;
+};
+
 // Where the samples of one input come from.
 struct SourceSpec {
   enum class Kind : std::uint8_t { file, random_normal, random_integer, random_uniform };
@@ -52,7 +64,7 @@ struct SourceSpec {
   std::string input;
   Kind kind = Kind::file;
   Index random_limit = 0;
-  std::string file;     // absolute
+  std::string file;     // absolute; it may be a pattern
   std::string dataset;  // in an HDF5 file
   Index window = 0;     // above 0, the file is a stream of tokens
   Index stride = 0;     // 0 means the window
@@ -66,6 +78,7 @@ struct SourceSpec {
   // Of a ragged input.
   std::string offsets;    // the dataset; empty for the one beside the values
   bool truncate = false;  // cuts a sample that is too long
+  TableSpec table;
 };
 
 }  // namespace weft

@@ -64,9 +64,15 @@ std::string_view enclosing_match(std::string_view pattern, std::string_view name
 }
 
 std::string suggestion(std::string_view given, const std::vector<std::string>& candidates) {
+  constexpr std::size_t kLongest = 200;  // the distance takes quadratic time
   const std::string* best = nullptr;
   std::size_t least = std::max<std::size_t>(1, (given.size() + 1) / 3) + 1;
   for (const std::string& candidate : candidates) {
+    if (std::max(given.size(), candidate.size()) > kLongest ||
+        std::max(given.size(), candidate.size()) - std::min(given.size(), candidate.size()) >=
+            least) {
+      continue;
+    }
     const std::size_t distance = edit_distance(given, candidate);
     if (distance < least) {
       least = distance;

@@ -1,6 +1,8 @@
 // The sections `inputs` and `data`.
 #include <fmt/core.h>
 
+#include <set>
+
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/deck/form.hpp"
@@ -109,11 +111,48 @@ void read_buckets(const Record& record, std::vector<RaggedDim>& dims) {
   }
 }
 
+void refuse_table_keys(const Record& record, const std::string& other) {
+  for (const char* key : {"columns", "except", "classes", "header", "delimiter", "decimal"}) {
+    if (record.given(key) != nullptr) record.refuse(key, "does not go with " + other);
+  }
+}
+
+std::vector<std::string> distinct_words(const Record& record, const char* key) {
+  std::vector<std::string> words;
+  std::set<std::string> seen;
+  for (const Tree& item : record.items_of(key)) {
+    words.push_back(record.scope().text(item, "an entry of " + record.what(key)));
+    if (words.back().empty()) record.refuse(key, "has an empty entry");
+    if (!seen.insert(words.back()).second) record.refuse(key, "has " + item.describe() + " twice");
+  }
+  if (words.empty() && record.given(key) != nullptr) record.refuse(key, "is empty");
+  return words;
+}
+
+TableSpec read_table(const Record& record) {
+  TableSpec table{distinct_words(record, "columns"), distinct_words(record, "except"),
+                  distinct_words(record, "classes")};
+  if (record.has("header")) table.header = record.flag("header");
+  if (record.text("decimal") != "auto") {
+    if (!table.classes.empty()) record.refuse("decimal", "does not go with 'classes'");
+    table.decimal = record.text("decimal") == "point" ? '.' : ',';
+  }
+  if (record.has("delimiter")) {
+    const std::string& delimiter = record.text("delimiter");
+    if (delimiter.size() != 1 || contains(std::string_view("\"\r\n\0", 4), delimiter[0])) {
+      record.refuse("delimiter", R"(must be one character, such as ";" or "\t")");
+    }
+    table.delimiter = delimiter[0];
+  }
+  return table;
+}
+
 void read_random(const Record& record, SourceSpec& source) {
   for (const char* key : {"file", "dataset", "window", "stride", "offset", "element", "range",
                           "offsets", "truncate"}) {
     if (record.given(key) != nullptr) record.refuse(key, "does not go with 'random'");
   }
+  refuse_table_keys(record, "'random'");
   const Tree& random = *record.given("random");
   const Scope& scope = record.scope();
   const std::string what = record.what("random");
@@ -135,6 +174,9 @@ void read_file(const Record& record, SourceSpec& source) {
   if (record.has("dataset")) source.dataset = record.text("dataset");
   if (record.has("offsets")) source.offsets = record.text("offsets");
   source.truncate = record.flag("truncate");
+  if (record.has("dataset")) refuse_table_keys(record, "'dataset'");
+  if (record.has("window")) refuse_table_keys(record, "'window'");
+  source.table = read_table(record);
   if (record.has("window")) {
     if (record.has("dataset")) record.refuse("window", "does not go with 'dataset'");
     source.window = record.integer("window");
@@ -162,6 +204,12 @@ const nn::Fields& source_fields() {
       nested("file"),
       nested("random"),
       text("dataset"),
+      nested("columns"),
+      nested("except"),
+      nested("classes"),
+      {"header", nn::Field::Kind::flag},
+      text("delimiter"),
+      choice("decimal", {"auto", "point", "comma"}),
       text("offsets"),
       flag("truncate", false),
       integer("window", nn::kExtent),
@@ -183,6 +231,7 @@ SourceSpec read_source(const Tree& entry, const Scope& scope, const std::string&
       record.refuse(key, "needs an input that is 'ragged'");
   }
   if (ragged && record.has("window")) record.refuse("window", "does not go with a ragged input");
+  if (ragged) refuse_table_keys(record, "a ragged input");
   SourceSpec source;
   source.input = entry.key;
   source.where = entry.at.str();
@@ -275,9 +324,13 @@ Form inputs_form() {
 Form data_form() {
   using namespace form;
   const Form random = either({one_of({"normal", "uniform"}), integer("", nn::kExtent)});
-  const Form split = map_of(record(
-      source_fields(),
-      {{"file", word()}, {"random", random}, {"range", list_of(number("", nn::kFraction), 2, 2)}}));
+  const Form split =
+      map_of(record(source_fields(), {{"file", word()},
+                                      {"random", random},
+                                      {"columns", one_or_list(word())},
+                                      {"except", one_or_list(word())},
+                                      {"classes", one_or_list(word())},
+                                      {"range", list_of(number("", nn::kFraction), 2, 2)}}));
   const Form buckets = one_or_list(integer("", nn::kCount));
   return record(
       data_fields(),

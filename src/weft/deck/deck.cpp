@@ -145,6 +145,11 @@ Deck interpret(Tree merged, const std::string& name, const std::vector<std::stri
     result.output.dir = "runs/" + std::filesystem::path(name).stem().string();
   }
   result.yaml = resolved_yaml(root, result);
+  // Checkpoints hold this text, and it has to be read again.
+  if (result.yaml.size() > deck::kMaxDeckBytes) {
+    throw InputError(name,
+                     "with its aliases and overrides written out, a deck may be at most 1 MiB");
+  }
   return result;
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "weft/base/error.hpp"
+#include "weft/base/text.hpp"
 
 namespace weft::deck {
 namespace {
@@ -111,11 +112,10 @@ std::vector<std::string> Tree::keys() const {
 }
 
 std::string Tree::describe() const {
-  constexpr std::size_t kLongest = 60;
   if (is_null()) return "nothing";
   if (is_list()) return items.empty() ? "an empty list" : "a list";
   if (is_map()) return items.empty() ? "an empty map" : "a map";
-  return fmt::format("'{}{}'", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+  return excerpt(text);
 }
 
 // Reads one byte past the limit at most, which is enough for the parser to refuse it.

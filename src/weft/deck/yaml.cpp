@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "weft/base/shape.hpp"
+#include "weft/base/text.hpp"
 #include "weft/deck/tree.hpp"
 
 namespace weft::deck {
@@ -21,39 +22,12 @@ constexpr std::size_t kMaxValues = 200'000;
 constexpr std::size_t kMaxKeys = 10'000;  // of one map, which is searched in order
 constexpr std::size_t kMaxTextBytes = 8 * kMaxDeckBytes;
 
-void append_utf8(std::uint32_t code, std::string& out) {
-  const int tail = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  const std::uint32_t lead = tail == 0 ? 0 : 0xFF80U >> tail;
-  out += static_cast<char>(lead | (code >> (6 * tail)));
-  for (int i = tail - 1; i >= 0; --i) out += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
-
-std::string to_utf8(const std::string& bytes, const Position& start) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return bytes;
-  const auto unit = [&](std::size_t i) -> std::uint32_t {
-    if (i + 1 >= bytes.size()) fail(start, "this UTF-16 text is cut short");
-    const std::uint32_t first = static_cast<unsigned char>(bytes[i]);
-    const std::uint32_t second = static_cast<unsigned char>(bytes[i + 1]);
-    return big_endian ? first << 8U | second : second << 8U | first;
-  };
-  std::string out;
-  for (std::size_t i = 2; i < bytes.size(); i += 2) {
-    std::uint32_t code = unit(i);
-    if ((code & 0xFC00U) == 0xD800U) {
-      i += 2;
-      code = 0x10000U + ((code & 0x3FFU) << 10U) + (unit(i) & 0x3FFU);
-    }
-    append_utf8(code, out);
-  }
-  return out;
-}
-
 // Gives UTF-8 in which every line ends with a line feed.
 std::string normalize(const std::string& bytes, Position at) {
   if (bytes.size() > kMaxDeckBytes) fail(at, "a deck may be at most 1 MiB");
-  const std::string text = to_utf8(bytes, at) + "\n";
+  const Decoded decoded = decode_text(bytes);
+  if (!decoded.whole) fail(at, "this UTF-16 text is cut short or damaged");
+  const std::string text = decoded.text + "\n";
   std::string out;
   bool in_indent = true;
   int tab_column = 0;
@@ -147,6 +121,10 @@ class TreeBuilder : public YAML::EventHandler {
                 const std::string& value) override {
     check_tag(mark, tag);
     if (tag == "!") check_quotes(mark);
+    // A comment may be in any encoding, but names go into JSON and HDF5 files.
+    if (invalid_utf8(value)) {
+      fail(position(mark), excerpt(value) + " is not UTF-8; save the deck in that encoding");
+    }
     spend({1, value.size(), 0}, mark);
     finish(Tree::scalar(value, position(mark)), anchor, mark);
   }

@@ -12,6 +12,7 @@
 #include "weft/inference/commands.hpp"
 #include "weft/inference/model.hpp"
 #include "weft/io/data_file.hpp"
+#include "weft/io/file_pattern.hpp"
 #include "weft/io/loader.hpp"
 #include "weft/io/shared_file.hpp"
 #include "weft/kernels/device.hpp"
@@ -51,11 +52,13 @@ Files sort_arguments(const Names& arguments, ModelChoices& choices) {
   return files;
 }
 
-// Reads FILE or FILE:/dataset, all of it, with the preparation that the deck gives this input.
+// Reads FILE, FILE:/dataset or FILE:columns, all of it, with the preparation that the deck gives
+// this input.
 SourceSpec source_for(const Deck& deck, const std::string& input, const std::string& place) {
   SourceSpec source{.input = input};
   if (const SourceSpec* known = file_source(deck, input)) {
     source.dataset = known->dataset;
+    source.table = known->table;
     source.offsets = known->offsets;
     source.truncate = known->truncate;
     source.window = known->window;
@@ -157,7 +160,9 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
   world.together([&] {
     sources = sources_for(model, files);
     Names read{model.file};
-    for (const SourceSpec& source : sources) read.push_back(source.file);
+    for (const SourceSpec& source : sources) {
+      std::ranges::copy(io::expand_pattern(source.file), std::back_inserter(read));
+    }
     check_destination(options.to, read);
     // The results have one shape, so every batch is padded to the longest extents.
     io::Order order{.ragged = model.deck.data.ragged};

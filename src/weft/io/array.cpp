@@ -44,6 +44,8 @@ class DenseArray : public Array {
     gather(walk, offset, static_cast<std::byte*>(out));
   }
 
+  void release() const override { file_->release(); }
+
  private:
   // All in bytes.
   struct Loop {
@@ -125,6 +127,10 @@ class Windows : public Array {
 
 }  // namespace
 
+std::string Array::locate(Index sample, const std::string& file) const {
+  return fmt::format("sample {} of {}", sample, file);
+}
+
 std::optional<Index> checked_bytes(const Shape& shape, int element_bytes) {
   constexpr Index kLimit = Index{1} << 60;
   Index bytes = element_bytes;
@@ -139,10 +145,13 @@ std::unique_ptr<Array> dense_array(std::shared_ptr<const InputFile> file, Index 
                                    const Shape& shape, Element element, bool column_major) {
   const std::optional<Index> bytes = checked_bytes(shape, element.bytes);
   if (!bytes) throw InputError(file->path(), "the shape " + to_string(shape) + " is impossible");
-  if (*bytes > file->size() - offset) {
+  const Index end = offset + *bytes;
+  const Index bound = file->size_bound();
+  if (end > bound || file->size_up_to(end) < end) {
     throw InputError(file->path(),
-                     fmt::format("truncated: an array of shape {} needs {} bytes, and it has {}",
-                                 to_string(shape), offset + *bytes, file->size()));
+                     fmt::format("truncated: an array of shape {} needs {} bytes, and it has {}{}",
+                                 to_string(shape), end, end > bound ? "at most " : "",
+                                 end > bound ? bound : file->size()));
   }
   Shape strides = dense_strides(column_major ? Shape(shape.rbegin(), shape.rend()) : shape);
   if (column_major) std::ranges::reverse(strides);

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "weft/base/shape.hpp"
@@ -23,6 +24,13 @@ class Array {
   Element element() const { return element_; }
   // Reads a box that is not empty, dense and row-major, with the elements as they are stored.
   virtual void read(const Box& box, void* out) const = 0;
+  // For messages: "sample 3 of a.npy". `file` is the path that the array was opened by.
+  virtual std::string locate(Index sample, const std::string& file) const;
+
+  // Closes its file and drops its cache, until the next read.
+  virtual void release() const {}
+  // The most that its cache takes.
+  virtual Index cache_bytes() const { return 0; }
 
  private:
   Shape shape_;

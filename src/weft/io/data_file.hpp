@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "weft/base/data_spec.hpp"
 #include "weft/io/array.hpp"
@@ -9,16 +10,21 @@
 
 namespace weft::io {
 
-// The array of a file source, with the samples on dim 0. The contents decide the format: HDF5,
-// .npy or IDX, or under `window` also bare tokens; all but HDF5 may be compressed with gzip.
-std::unique_ptr<Array> open_data_file(const SourceSpec& source);
+// The array of a source with these files, with the samples on dim 0. The contents decide the
+// format: HDF5, .npy, IDX or a table, or under `window` also bare tokens; all but HDF5 may be
+// compressed with gzip.
+std::unique_ptr<Array> open_data_files(const SourceSpec& source,
+                                       const std::vector<std::string>& files);
 
-// The sequences of a ragged input, from an HDF5 file: the datasets `values` and `offsets` of a
+// The sequences of a ragged input, from HDF5 files: the datasets `values` and `offsets` of a
 // group, or the two that the source names.
-std::unique_ptr<RaggedArray> open_ragged_file(const SourceSpec& source, Index longest);
+std::unique_ptr<RaggedArray> open_ragged_files(const SourceSpec& source,
+                                               const std::vector<std::string>& files,
+                                               Index longest);
 
 // The source that reads another file the way `source` reads its own. The dataset's name is kept
-// if that file has it, and the window if that file is a flat sequence.
-SourceSpec for_another_file(SourceSpec source, const std::string& file, const std::string& dataset);
+// if that file has it, the columns if it is a table, and the window if it is a flat sequence.
+// Unless empty, `part` is another dataset, or other columns with commas between them.
+SourceSpec for_another_file(SourceSpec source, const std::string& file, const std::string& part);
 
 }  // namespace weft::io

@@ -6,6 +6,7 @@
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
+#include "weft/io/file_pattern.hpp"
 #include "weft/io/grouping.hpp"
 #include "weft/io/permutation.hpp"
 #include "weft/io/source.hpp"
@@ -63,6 +64,7 @@ struct Dataset::Parts {
   std::optional<Grouping> grouping;
 
   void count_samples();
+  void compare_files() const;
   void compare_lengths();
 
   // Counted from the start of `range`; for endless data, the row.
@@ -140,6 +142,24 @@ void Dataset::Parts::count_samples() {
   }
 }
 
+void Dataset::Parts::compare_files() const {
+  // Brackets pick files on purpose, as the targets t[1-9].npy of t[0-8].npy do.
+  const auto takes_all = [](const Source& source) {
+    return source.spec().window == 0 && source.spec().file.find('[') == std::string::npos;
+  };
+  for (const Source& source : sources) {
+    for (const Source& other : sources) {
+      if (&other == &source || !takes_all(source) || !takes_all(other)) continue;
+      const std::string lone = unpaired_file(source.files(), other.files());
+      if (lone.empty()) continue;
+      throw InputError(source.spec().where,
+                       fmt::format("input '{}' has {}, but {} matches no file of that number, so "
+                                   "their samples would not pair up",
+                                   source.input().name, lone, other.spec().file));
+    }
+  }
+}
+
 void Dataset::Parts::compare_lengths() {
   measured_by.assign(ragged.size(), -1);
   for (int i = 0; i < length(sources); ++i) {
@@ -176,6 +196,7 @@ Dataset::Dataset(const std::vector<InputSpec>& inputs, const std::vector<SourceS
     parts_->sources.emplace_back(*input, spec, order.seed);
   }
   parts_->count_samples();
+  parts_->compare_files();
   parts_->ragged = std::move(order.ragged);
   parts_->compare_lengths();
   const Parts& parts = *parts_;
@@ -194,6 +215,16 @@ Dataset::Dataset(const std::vector<InputSpec>& inputs, const std::vector<SourceS
 Dataset::~Dataset() = default;
 
 std::optional<Index> Dataset::samples() const { return parts_->samples; }
+
+std::string Dataset::summary() const {
+  const auto describe = [](const Source& source) {
+    if (source.is_random()) return fmt::format("'{}' random", source.input().name);
+    const Index files = length(source.files());
+    return fmt::format("{} samples of '{}' in {} file{}", source.samples(), source.input().name,
+                       files, plural(files));
+  };
+  return fmt::format("the {} set has {}", parts_->split, join(parts_->sources, describe));
+}
 
 Batch Dataset::batch_at(Position start, Index rows, Index step) const {
   const Parts& parts = *parts_;

@@ -57,6 +57,8 @@ class Dataset {
 
   // The samples in an epoch, or nothing if all sources are random and so endless.
   std::optional<Index> samples() const;
+  // How many files and samples it found, for ranks to compare.
+  std::string summary() const;
   // The batch at `start`: `rows` rows, or what is left of the epoch. A start at or past the end
   // of an epoch, as after a change of data, moves to the next.
   Batch batch_at(Position start, Index rows, Index step) const;

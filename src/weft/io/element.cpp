@@ -145,4 +145,16 @@ std::optional<Unrepresentable> convert(Element from, const void* in, Index count
   });
 }
 
+std::optional<Index> first_not_finite(DType dtype, const void* values, Index count) {
+  return with_type(dtype, [&]<class T>(T) -> std::optional<Index> {
+    const T* typed = static_cast<const T*>(values);
+    const auto is_bad = [](T value) { return !std::isfinite(arithmetic(value)); };
+    // With no exit from the loop, it vectorises.
+    int any = 0;
+    for (Index i = 0; i < count; ++i) any |= static_cast<int>(is_bad(typed[i]));
+    if (any == 0) return std::nullopt;
+    return std::find_if(typed, typed + count, is_bad) - typed;
+  });
+}
+
 }  // namespace weft::io

@@ -20,6 +20,7 @@ struct Element {
   int bytes = 1;  // 1, 2, 4 or 8
   bool big_endian = false;
 
+  bool is_float() const { return kind == Kind::ieee_float || kind == Kind::brain_float; }
   bool operator==(const Element&) const = default;
 };
 
@@ -42,5 +43,8 @@ struct Unrepresentable {
 // that would change, before or after the affine map, and for a float one that would overflow.
 std::optional<Unrepresentable> convert(Element from, const void* in, Index count, Affine affine,
                                        DType to, void* out);
+
+// Of values of a float dtype.
+std::optional<Index> first_not_finite(DType dtype, const void* values, Index count);
 
 }  // namespace weft::io

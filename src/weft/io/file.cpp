@@ -9,8 +9,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -25,45 +25,78 @@ std::string reason(int code) { return std::generic_category().message(code); }
 
 }  // namespace
 
-InputFile::InputFile(std::string path) : path_(std::move(path)) {
+struct InputFile::Inflated {
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> stream{nullptr, gzclose};  // null at its end
+  std::string bytes;
+};
+
+InputFile::InputFile(std::string path) : path_(std::move(path)), version_(open()) {}
+
+InputFile::~InputFile() { release(); }
+
+InputFile::Version InputFile::open() const {
   struct stat status{};
   if (::stat(path_.c_str(), &status) != 0) throw InputError(path_, reason(errno));
   if (!S_ISREG(status.st_mode)) {
     throw InputError(path_, S_ISDIR(status.st_mode) ? "is a directory" : "is not a regular file");
   }
-  size_ = status.st_size;
   descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor_ < 0) throw InputError(path_, reason(errno));
+  return {status.st_size, status.st_mtime};
 }
 
-InputFile::~InputFile() { ::close(descriptor_); }
+void InputFile::release() const {
+  if (descriptor_ >= 0) ::close(std::exchange(descriptor_, -1));
+}
 
 void InputFile::inflate() {
-  const std::unique_ptr<gzFile_s, decltype(&gzclose)> stream(gzopen(path_.c_str(), "rb"), gzclose);
-  if (!stream) throw InputError(path_, reason(errno));
-  std::string block(std::size_t{1} << 20, '\0');
-  int code = Z_OK;
-  // After each read, since from zlib 1.3.2 on the next one forgets that the file was cut short.
-  for (int got = 1; got > 0 && code == Z_OK; gzerror(stream.get(), &code)) {
-    got = gzread(stream.get(), block.data(), static_cast<unsigned>(block.size()));
-    if (got > 0) memory_.append(block, 0, got);
+  release();
+  inflated_ = std::make_unique<Inflated>();
+  inflated_->stream.reset(gzopen(path_.c_str(), "rb"));
+  if (!inflated_->stream) throw InputError(path_, reason(errno));
+}
+
+Index InputFile::size_up_to(Index end) const {
+  if (!inflated_) return std::min(end, version_.size);
+  constexpr unsigned kBlock = 1U << 16U;
+  auto& [stream, bytes] = *inflated_;
+  while (stream && std::cmp_less(bytes.size(), end)) {
+    const std::size_t before = bytes.size();
+    bytes.resize(before + kBlock);
+    const int got = gzread(stream.get(), &bytes[before], kBlock);
+    bytes.resize(before + std::max(got, 0));
+    // After each read, since from zlib 1.3.2 on the next one forgets that the file was cut short.
+    int code = Z_OK;
+    gzerror(stream.get(), &code);
+    if (code != Z_OK) {
+      throw InputError(
+          path_, code == Z_BUF_ERROR ? "the gzip file is truncated" : "the gzip file is damaged");
+    }
+    if (got > 0) continue;
+    stream.reset();
+    bytes.shrink_to_fit();
   }
-  if (code != Z_OK) {
-    throw InputError(
-        path_, code == Z_BUF_ERROR ? "the gzip file is truncated" : "the gzip file is damaged");
-  }
-  in_memory_ = true;
-  size_ = static_cast<Index>(memory_.size());
+  return std::min(end, static_cast<Index>(bytes.size()));
+}
+
+Index InputFile::size_bound() const {
+  // Deflate spends at least two bits on a run of 258 bytes.
+  constexpr Index kGreatestRatio = 1032;
+  return inflated_ ? version_.size * kGreatestRatio : version_.size;
 }
 
 void InputFile::read(Index offset, Index bytes, void* out) const {
   const auto truncated = [&] {
     return InputError(path_, fmt::format("truncated: it ends before byte {}", offset + bytes));
   };
-  if (bytes > size_ - offset) throw truncated();
-  if (in_memory_) {
-    std::memcpy(out, memory_.data() + offset, bytes);
+  if (size_up_to(offset + bytes) < offset + bytes) throw truncated();
+  if (inflated_) {
+    std::copy_n(inflated_->bytes.data() + offset, bytes, static_cast<char*>(out));
     return;
+  }
+  if (descriptor_ < 0 && open() != version_) {
+    release();
+    throw InputError(path_, "the file has changed since the job started");
   }
   for (Index done = 0; done < bytes;) {
     const Index got =
@@ -75,7 +108,7 @@ void InputFile::read(Index offset, Index bytes, void* out) const {
 }
 
 std::string InputFile::text(Index offset, Index bytes) const {
-  const Index available = std::min(bytes, size_ - offset);
+  const Index available = size_up_to(offset + bytes) - offset;
   if (available <= 0) return {};
   std::string result(available, '\0');
   read(offset, available, result.data());

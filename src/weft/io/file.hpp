@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -16,21 +17,37 @@ class InputFile {
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();
 
-  // From here on, serves the decompressed contents of a gzip file, from memory.
+  // From here on, serves the decompressed contents of a gzip file, from memory. They are
+  // decompressed as far as they are asked for, so that a bad header is refused at once.
   void inflate();
+  // Closes the file until the next read, which fails if it has changed meanwhile.
+  void release() const;
 
   const std::string& path() const { return path_; }
-  Index size() const { return size_; }
+  Index size() const { return size_up_to(std::numeric_limits<Index>::max()); }
+  // The size, or `end` if that is less.
+  Index size_up_to(Index end) const;
+  // No less than the size, and known without decompressing.
+  Index size_bound() const;
   void read(Index offset, Index bytes, void* out) const;
   // Fewer bytes if the file ends before.
   std::string text(Index offset, Index bytes) const;
 
  private:
+  struct Version {
+    Index size = 0;
+    Index modified = 0;  // in seconds
+
+    bool operator==(const Version&) const = default;
+  };
+  struct Inflated;
+
+  Version open() const;
+
   std::string path_;
-  int descriptor_ = -1;
-  Index size_ = 0;
-  bool in_memory_ = false;
-  std::string memory_;
+  mutable int descriptor_ = -1;
+  Version version_;
+  std::unique_ptr<Inflated> inflated_;
 };
 
 // A file that appears under its name only once it is complete and on disk. Errors are Errors.

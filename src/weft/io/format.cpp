@@ -17,7 +17,7 @@ using h5::Handle;
 using Lines = std::vector<std::string>;
 
 constexpr std::array kSections{Section::params, Section::buffers, Section::optimizer};
-constexpr std::size_t kMaxTextBytes = std::size_t{256} << 20;
+constexpr std::size_t kMaxTextBytes = std::size_t{64} << 20;
 
 auto order_of(const StoredTensor& tensor) { return std::tie(tensor.section, tensor.name); }
 
@@ -106,8 +106,9 @@ void store_text(hid_t file, const char* name, const std::string& text) {
 std::string load_text(hid_t file, const char* name) {
   const Handle dataset(H5Dopen2(file, name, H5P_DEFAULT));
   const Handle type(H5Dget_type(dataset));
+  if (H5Tget_size(type) > kMaxTextBytes)
+    throw h5::Failure(fmt::format("/{} is longer than 64 MiB", name));
   if (H5Tget_class(type) != H5T_STRING || H5Tis_variable_str(type) != 0 ||
-      H5Tget_size(type) > kMaxTextBytes ||
       H5Sget_simple_extent_npoints(Handle(H5Dget_space(dataset))) != 1) {
     throw h5::Failure(fmt::format("/{} is not a string of fixed length", name));
   }
@@ -123,6 +124,9 @@ Metadata load_metadata(const h5::Reader& reader) {
   m.step = load_number<Index>(file, "step");
   m.position = {load_number<Index>(file, "epoch"), load_number<Index>(file, "sample")};
   m.schedule_length = load_number<Index>(file, "schedule_length");
+  if (std::min({m.step, m.position.epoch, m.position.sample, m.schedule_length}) < 0) {
+    throw h5::Failure("its step or its place in the data is negative");
+  }
   m.deck = load_text(file, "deck");
   m.identity = lines_of(load_text(file, "identity"));
   if (reader.has("/best_metric")) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <optional>
 
 #include "weft/io/file.hpp"
@@ -14,7 +15,8 @@ using Kind = Element::Kind;
 
 constexpr std::size_t kChunkCacheBytes = std::size_t{64} << 20;
 constexpr std::size_t kChunkCacheSlots = 10007;
-constexpr int kMaxGroupDepth = 16;  // links may form cycles
+constexpr int kMaxGroupDepth = 16;
+constexpr std::size_t kMostObjects = 200'000;
 
 struct Library {
   std::recursive_mutex mutex;
@@ -81,43 +83,89 @@ Handle chunk_access(hid_t dataset, std::size_t element_bytes) {
 
 class LibraryArray : public Array {
  public:
-  LibraryArray(const Shape& shape, Element element, Handle dataset, Handle memory_type,
-               std::string place)
+  LibraryArray(const Shape& shape, Element element, Handle memory_type, const Reader& reader,
+               std::string name, Handle access)
       : Array(shape, element),
-        dataset_(std::move(dataset)),
         memory_type_(std::move(memory_type)),
-        place_(std::move(place)) {}
+        file_(reader.file()),
+        name_(std::move(name)),
+        access_(std::move(access)) {
+    std::size_t bytes = 0;
+    check(H5Pget_chunk_cache(access_, nullptr, &bytes, nullptr));
+    cache_bytes_ = std::min(static_cast<Index>(bytes), volume(shape) * element.bytes);
+    open(reader);
+  }
 
   void read(const Box& box, void* out) const override {
-    naming(place_, [&] {
+    naming(file_->path() + ":" + name_, [&] {
+      if (dataset_ == H5I_INVALID_HID) open(Reader(file_));
       const Handle space(H5Dget_space(dataset_));
       select(space, box);
       check(H5Dread(dataset_, memory_type_, space_of(box.shape()), space, H5P_DEFAULT, out));
     });
   }
 
+  void release() const override {
+    dataset_ = Handle();
+    file_->release();
+  }
+
+  Index cache_bytes() const override { return cache_bytes_; }
+
  private:
-  Handle dataset_;
+  void open(const Reader& reader) const {
+    dataset_ = Handle(H5Dopen2(reader.id(), name_.c_str(), access_));
+    file_->release();
+  }
+
   Handle memory_type_;
-  std::string place_;
+  std::shared_ptr<const InputFile> file_;
+  std::string name_;
+  Handle access_;
+  Index cache_bytes_ = 0;
+  mutable Handle dataset_;
 };
 
-void list_datasets(hid_t group, const std::string& prefix, int depth,
-                   std::vector<std::string>& paths) {
-  // Asking for links by their number would sort the group each time.
-  std::vector<std::string> names;
-  const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    return 0;
-  };
-  check(H5Literate(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names));
-  for (const std::string& name : names) {
-    const Handle object(H5Oopen(group, name.c_str(), H5P_DEFAULT));
-    if (H5Iget_type(object) == H5I_DATASET) paths.push_back(prefix + name);
-    if (H5Iget_type(object) == H5I_GROUP && depth < kMaxGroupDepth) {
-      list_datasets(object, prefix + name + "/", depth + 1, paths);
+// The library reads the part of a virtual dataset whose file is missing as the fill value.
+void check_virtual_sources(hid_t dataset, const std::string& owner) {
+  const Handle creation(H5Dget_create_plist(dataset));
+  if (H5Pget_layout(creation) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX") != nullptr) return;
+  std::size_t count = 0;
+  check(H5Pget_virtual_count(creation, &count));
+  const std::filesystem::path folder = std::filesystem::path(owner).parent_path();
+  for (std::size_t i = 0; i < count; ++i) {
+    std::string name(check(H5Pget_virtual_filename(creation, i, nullptr, 0)), '\0');
+    check(H5Pget_virtual_filename(creation, i, name.data(), name.size() + 1));
+    // A dot is the file itself, and with a percent sign the files that exist give the shape.
+    if (name == "." || name.find('%') != std::string::npos) continue;
+    const std::filesystem::path path(name);
+    const std::filesystem::path relative = path.is_absolute() ? path.filename() : path;
+    std::error_code absent;
+    if (!exists(path, absent) && !exists(folder / relative, absent) && !exists(relative, absent)) {
+      throw Failure(fmt::format("it is a virtual dataset, and its part {} is missing", name));
     }
   }
+}
+
+// The library visits a group once, however many links lead to it.
+std::vector<std::string> list_datasets(hid_t group) {
+  const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    auto& names = *static_cast<std::vector<std::string>*>(list);
+    names.emplace_back(name);
+    return names.size() > kMostObjects || std::ranges::count(names.back(), '/') > kMaxGroupDepth
+               ? 1
+               : 0;
+  };
+  std::vector<std::string> names;
+  if (check(H5Lvisit(group, H5_INDEX_NAME, H5_ITER_NATIVE, collect, &names)) > 0) {
+    throw Failure(fmt::format("it has more than {} objects, or groups more than {} deep",
+                              kMostObjects, kMaxGroupDepth));
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    return check(H5Oexists_by_name(group, name.c_str(), H5P_DEFAULT)) == 0 ||
+           H5Iget_type(Handle(H5Oopen(group, name.c_str(), H5P_DEFAULT))) != H5I_DATASET;
+  });
+  return names;
 }
 
 }  // namespace
@@ -215,10 +263,9 @@ bool Reader::has(const std::string& object) const {
 }
 
 std::vector<std::string> Reader::datasets(const std::string& group) const {
-  std::vector<std::string> paths;
-  if (group != "/" && !has(group)) return paths;
-  naming(path(),
-         [&] { list_datasets(Handle(H5Gopen2(id_, group.c_str(), H5P_DEFAULT)), "", 0, paths); });
+  if (group != "/" && !has(group)) return {};
+  std::vector<std::string> paths = naming(
+      path(), [&] { return list_datasets(Handle(H5Gopen2(id_, group.c_str(), H5P_DEFAULT))); });
   std::ranges::sort(paths);
   return paths;
 }
@@ -238,9 +285,10 @@ std::unique_ptr<Array> Reader::open(const std::string& dataset) const {
     std::optional<Element> element = plain_element(number);
     // Contiguous data is read directly, which needs no lock and reads no more than is wanted.
     // An external link leads to another file, where the offset does not apply.
-    std::string owner(path().size() + 2, '\0');
-    H5Fget_name(data, owner.data(), owner.size());
-    const bool direct = element && path() == owner.c_str() && H5Dget_storage_size(data) > 0;
+    std::string owner(check(H5Fget_name(data, nullptr, 0)), '\0');
+    check(H5Fget_name(data, owner.data(), owner.size() + 1));
+    check_virtual_sources(data, owner);
+    const bool direct = element && path() == owner && H5Dget_storage_size(data) > 0;
     const haddr_t offset = direct ? H5Dget_offset(data) : HADDR_UNDEF;
     if (std::cmp_less(offset, file_->size())) {
       return dense_array(file_, static_cast<Index>(offset), shape, *element);
@@ -250,10 +298,10 @@ std::unique_ptr<Array> Reader::open(const std::string& dataset) const {
       element = element_of(wide);
       type = type_of(wide);
     }
-    const Handle access = chunk_access(data, H5Tget_size(number));
+    Handle access = chunk_access(data, H5Tget_size(number));
     data = Handle();  // a dataset that is still open keeps its old cache
-    data = Handle(H5Dopen2(id_, dataset.c_str(), access));
-    return std::make_unique<LibraryArray>(shape, *element, std::move(data), std::move(type), place);
+    return std::make_unique<LibraryArray>(shape, *element, std::move(type), *this, dataset,
+                                          std::move(access));
   });
 }
 

@@ -64,6 +64,7 @@ class Reader {
   explicit Reader(std::shared_ptr<const InputFile> file);
 
   hid_t id() const { return id_; }
+  const std::shared_ptr<const InputFile>& file() const { return file_; }
   const std::string& path() const;
   bool has(const std::string& object) const;
   // The paths of the datasets at any depth under a group, relative to it and sorted.

@@ -11,9 +11,7 @@ namespace weft::io {
 // Sequence i is the rows from offsets[i] up to offsets[i + 1] of the values.
 class RaggedArray final : public Array {
  public:
-  // Holds the offsets in memory, and refuses those that do not tile the values.
-  RaggedArray(std::unique_ptr<Array> values, const Array& offsets, Index longest,
-              const std::string& file);
+  RaggedArray(std::unique_ptr<Array> values, Shape offsets, Index longest);
 
   // It may exceed `longest`.
   Index length(Index sample) const { return offsets_[sample + 1] - offsets_[sample]; }
@@ -25,5 +23,9 @@ class RaggedArray final : public Array {
   std::unique_ptr<Array> values_;
   Shape offsets_;
 };
+
+// Reads the offsets of one file, and refuses those that do not tile its values. They go on from
+// the last of `all`.
+void append_offsets(const Array& offsets, const Array& values, const std::string& file, Shape& all);
 
 }  // namespace weft::io

@@ -19,6 +19,7 @@ using Kind = Element::Kind;
 constexpr Index kLengthBytes = 8;
 constexpr Index kMaxHeaderBytes = Index{16} << 20;
 constexpr int kMaxHeaderDepth = 4;
+constexpr int kMostHeaderValues = 400'000;  // a tensor has about 6
 
 struct NamedElement {
   std::string_view name;
@@ -42,18 +43,24 @@ std::optional<Shape> whole_numbers(const Json& list) {
   return numbers;
 }
 
-// Deep nesting costs far more memory than its text, so it is refused before parsing.
-bool is_shallow(const std::string& json) {
+// Values cost far more memory than their text, so too many are refused before parsing.
+void check_size(const std::string& json, const std::string& path) {
   int depth = 0;
+  int values = 0;
   bool quoted = false;
-  for (std::size_t i = 0; i < json.size() && depth <= kMaxHeaderDepth; ++i) {
+  for (std::size_t i = 0; i < json.size(); ++i) {
     const char c = json[i];
     if (quoted && c == '\\') ++i;
     if (c == '"') quoted = !quoted;
     if (!quoted && (c == '[' || c == '{')) ++depth;
     if (!quoted && (c == ']' || c == '}')) --depth;
+    if (!quoted && c == ',') ++values;
+    if (depth > kMaxHeaderDepth) throw InputError(path, "the safetensors header is damaged");
+    if (values > kMostHeaderValues) {
+      throw InputError(
+          path, fmt::format("the safetensors header has more than {} values", kMostHeaderValues));
+    }
   }
-  return depth <= kMaxHeaderDepth;
 }
 
 }  // namespace
@@ -67,11 +74,12 @@ SafetensorsReader::SafetensorsReader(std::shared_ptr<const InputFile> file)
   Index header_bytes = 0;
   file_->read(0, kLengthBytes, &header_bytes);
   if (header_bytes < 0 || header_bytes > kMaxHeaderBytes) {
-    throw InputError(path, "the safetensors header is too long");
+    throw InputError(path, "the safetensors header is longer than 16 MiB");
   }
   std::string text(header_bytes, '\0');
   file_->read(kLengthBytes, header_bytes, text.data());
-  Json header = is_shallow(text) ? Json::parse(text, nullptr, false) : Json();
+  check_size(text, path);
+  Json header = Json::parse(text, nullptr, false);
   if (!header.is_object()) throw InputError(path, "the safetensors header is damaged");
   header.erase("__metadata__");
 

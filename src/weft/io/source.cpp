@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cmath>
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/base/philox.hpp"
 #include "weft/io/data_file.hpp"
+#include "weft/io/file_pattern.hpp"
 #include "weft/io/normals.hpp"
 #include "weft/io/pieces.hpp"
 
@@ -69,10 +69,12 @@ Source::Source(InputSpec input, SourceSpec spec, std::uint64_t seed)
           element_of(spec_.kind == SourceSpec::Kind::random_integer ? DType::i64 : DType::f32)) {
   if (spec_.kind != SourceSpec::Kind::file) return;
   try {
+    files_ = expand_pattern(spec_.file);
     if (input_.ragged.empty()) {
-      array_ = open_data_file(spec_);
+      array_ = open_data_files(spec_, files_);
     } else {
-      std::unique_ptr<RaggedArray> sequences = open_ragged_file(spec_, input_.sample_shape[0]);
+      std::unique_ptr<RaggedArray> sequences =
+          open_ragged_files(spec_, files_, input_.sample_shape[0]);
       sequences_ = sequences.get();
       array_ = std::move(sequences);
     }
@@ -134,11 +136,18 @@ void Source::read(const Box& box, Index step, void* out) const {
       }
     }
   }
-  check_limits(box, out);
+  if (!is_float(input_.dtype)) return check_limits(box, out);
+  if (array_ && stored_.is_float()) check_finite(box, out);
+}
+
+void Source::check_finite(const Box& box, const void* values) const {
+  if (const std::optional<Index> bad = first_not_finite(input_.dtype, values, box.volume())) {
+    refuse(box, *bad, fmt::format("{}", load_element(input_.dtype, values, *bad)),
+           "which is not finite");
+  }
 }
 
 void Source::check_limits(const Box& box, const void* values) const {
-  if (is_float(input_.dtype)) return;
   for (const IndexLimit& limit : input_.limits) {
     const Box part = relative_to(intersect(box, with_rows(box.ranges[0], limit.part)), box);
     for_each_run(part, box.shape(), [&](Index first, Index, Index count) {
@@ -180,12 +189,6 @@ void Source::check(Range samples) const {
     const Box box = with_rows({first, std::min(first + rows, samples.hi)}, sample);
     for (const Piece& piece : cut_into_pieces(box, kCheckElements)) {
       read(piece.box, 1, values.data());
-      const Index count = is_float(input_.dtype) ? piece.box.volume() : 0;
-      for (Index i = 0; i < count; ++i) {
-        const double value = load_element(input_.dtype, values.data(), i);
-        if (std::isfinite(value)) continue;
-        refuse(piece.box, i, fmt::format("{}", value), "which is not finite");
-      }
     }
   }
 }
@@ -194,10 +197,13 @@ void Source::refuse(const Box& box, Index element, const std::string& value,
                     const std::string& reason) const {
   const Shape index = cut_into_pieces(box, {element, element + 1}, 1)[0].box.offset();
   const Shape within(index.begin() + 1, index.end());
-  throw InputError(spec_.where,
-                   fmt::format("input '{}': sample {} of {} has the value {}{}, {}", input_.name,
-                               index[0], is_random() ? "a random batch" : spec_.file, value,
-                               within.empty() ? "" : " at " + to_string(within), reason));
+  throw InputError(
+      spec_.where,
+      fmt::format("input '{}': {} has the value {}{}, {}", input_.name,
+                  is_random()
+                      ? fmt::format("sample {} of a random batch", index[0])
+                      : array_->locate(index[0], files_.size() == 1 ? files_[0] : spec_.file),
+                  value, within.empty() ? "" : " at " + to_string(within), reason));
 }
 
 }  // namespace weft::io

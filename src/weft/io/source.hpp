@@ -17,6 +17,7 @@ class Source {
 
   const InputSpec& input() const { return input_; }
   const SourceSpec& spec() const { return spec_; }
+  const std::vector<std::string>& files() const { return files_; }
   bool is_random() const { return array_ == nullptr; }
   Index samples() const { return array_->shape()[0]; }  // of a file, before `range`
 
@@ -30,11 +31,12 @@ class Source {
   // Reads a box whose dim 0 counts the samples of the file, or for a random source the rows of the
   // batch of `step`. The values are converted and checked. A ragged box has no padding.
   void read(const Box& box, Index step, void* out) const;
-  // Reads these samples, and also refuses values that are not finite.
+  // Reads these samples, for the sake of the checks.
   void check(Range samples) const;
 
  private:
   void read_stored(const Box& box, Index step, void* out) const;
+  void check_finite(const Box& box, const void* values) const;
   void check_limits(const Box& box, const void* values) const;
   [[noreturn]] void refuse(const Box& box, Index element, const std::string& value,
                            const std::string& reason) const;
@@ -42,6 +44,7 @@ class Source {
   InputSpec input_;
   SourceSpec spec_;
   std::uint64_t key_;
+  std::vector<std::string> files_;
   std::unique_ptr<Array> array_;
   const RaggedArray* sequences_ = nullptr;  // the same, for a ragged input
   Element stored_;

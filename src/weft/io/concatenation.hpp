@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/io/array.hpp"
+
+namespace weft::io {
+
+// The arrays of these files, end to end along dim 0. Their other dims must agree; their element
+// types need not. Only a few files are open at a time. Every array has a dim 0.
+std::unique_ptr<Array> concatenate(
+    const std::vector<std::string>& files,
+    const std::function<std::unique_ptr<Array>(const std::string& file)>& open);
+
+}  // namespace weft::io

@@ -1,0 +1,95 @@
+#include "weft/io/csv/columns.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <span>
+#include <unordered_map>
+
+#include "weft/base/names.hpp"
+#include "weft/base/text.hpp"
+#include "weft/io/csv/rows.hpp"
+#include "weft/io/file_pattern.hpp"
+
+namespace weft::io::csv {
+namespace {
+
+using Names = std::vector<std::string>;
+
+class Lookup {
+ public:
+  explicit Lookup(const Names& names) : names_(names) {
+    for (int c = 0; c < length(names); ++c) places_.emplace(names[c], c);
+  }
+
+  // The column of that name, or the only one that differs from it in case, or a pattern's matches.
+  std::vector<int> operator()(const std::string& wanted) const {
+    if (const auto exact = places_.find(wanted); exact != places_.end()) return {exact->second};
+    const bool is_pattern = wanted.find('*') != std::string::npos;
+    // Dots mean nothing in the name of a column.
+    std::string pattern;
+    for (const char c : wanted) pattern.append(c == '*' ? 2 : 1, c);
+    std::vector<int> found;
+    for (int c = 0; c < length(names_); ++c) {
+      if (names_[c].empty()) continue;
+      if (is_pattern ? matches(pattern, names_[c]) : same_word(wanted, names_[c]))
+        found.push_back(c);
+    }
+    if (!is_pattern && found.size() > 1) return {};
+    std::ranges::sort(found, [&](int a, int b) { return comes_before(names_[a], names_[b]); });
+    return found;
+  }
+
+ private:
+  const Names& names_;
+  std::unordered_map<std::string_view, int> places_;
+};
+
+Names wanted_columns(const Lookup& lookup, const Names& names, const SourceSpec& source) {
+  const TableSpec& table = source.table;
+  if (!table.columns.empty()) return table.columns;
+  if (!table.except.empty() || table.header == false) return {"*"};
+  const bool only_one = std::ranges::count(names, "") + 1 == length(names);
+  return {only_one && lookup(source.input).empty() ? "*" : source.input};
+}
+
+}  // namespace
+
+std::vector<int> find_columns(const Names& names, const SourceSpec& source) {
+  const Lookup lookup(names);
+  std::vector<bool> left_out(names.size());
+  for (const std::string& name : source.table.except) {
+    for (const int column : lookup(name)) left_out[column] = true;
+  }
+  std::vector<int> chosen;
+  for (const std::string& name : wanted_columns(lookup, names, source)) {
+    const std::vector<int> found = lookup(name);
+    if (found.empty() || length(chosen) > kMostCells) return {};
+    std::ranges::copy_if(found, std::back_inserter(chosen), [&](int c) { return !left_out[c]; });
+  }
+  return chosen;
+}
+
+std::string why_no_columns(const Names& names, const SourceSpec& source) {
+  constexpr std::size_t kListed = 12;
+  const Lookup lookup(names);
+  const std::span listed = std::span(names).first(std::min(names.size(), kListed));
+  const std::string has = join(listed, excerpt) + (names.size() > kListed ? ", ..." : "");
+  const Names& columns = source.table.columns;
+  if (columns.empty() && source.table.except.empty()) {
+    return fmt::format(
+        "read as a table, it has the columns {}; choose with `columns`, or for text "
+        "and tokens give a `window`",
+        has);
+  }
+  const auto missing =
+      std::ranges::find_if(columns, [&](const std::string& name) { return lookup(name).empty(); });
+  if (missing == columns.end()) {
+    return fmt::format("it has the columns {}; name those to read with `columns`", has);
+  }
+  const bool garbled = invalid_utf8(join(names, std::identity{})).has_value();
+  return fmt::format("there is no column {}; it has {}{}", excerpt(*missing), has,
+                     garbled ? "; save the file as UTF-8" : suggestion(*missing, names));
+}
+
+}  // namespace weft::io::csv

@@ -1,0 +1,119 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <filesystem>
+
+#include "cli/expect.hpp"
+
+namespace weft::test {
+namespace {
+
+constexpr const char* kTableDeck = R"(inputs:
+  x: {shape: [batch, 2]}
+  label: {shape: [batch], dtype: i64}
+model:
+  - {op: linear, name: logits, in: x, features: 2}
+  - {op: cross_entropy, name: loss, in: [logits, label]}
+data:
+  batch: 4
+  train:
+    x: {file: &table clean.csv, columns: [width, height]}
+    label: {file: *table, columns: kind, classes: [flat, tall]}
+train: {steps: 5, precision: f64, optimizer: {kind: sgd, lr: 0.1}}
+output: {dir: run}
+)";
+
+std::string rows(int first, int end, fmt::string_view form) {
+  std::string text;
+  for (int i = first; i < end; ++i) {
+    const char* kind = i % 2 == 0 ? "flat" : "tall";
+    const int height = 7 * i % 5;
+    text += fmt::vformat(form, fmt::make_format_args(i, height, kind));
+  }
+  return text;
+}
+
+TEST(Input, SpreadsheetsInSeveralFilesTrainAsOneCleanTableDoes) {
+  const Workspace space;
+  space.write("deck.yaml", kTableDeck);
+  space.write("clean.csv", "width,height,kind\n" + rows(0, 11, "{0}.5,{1}.25,{2}\n"));
+  ASSERT_TRUE(ends(space.train(1), 0));
+  const std::vector<double> clean = space.history();
+  space.remove_run();
+
+  const std::string head = "\xEF\xBB\xBFMesures;;\r\n;;\r\nkind;height;width\r\n";
+  space.write("mes données/jour 9.csv", head + rows(0, 3, "\"{2}\";{1},25;{0},5\r\n"));
+  space.write("mes données/jour 10.csv", head + rows(3, 11, "{2};{1},25;{0},5\r\n;;\r\n"));
+  Command command = space.command(3, {"data.train.x.file=mes données/jour *.csv",
+                                      "data.train.label.file=mes données/jour *.csv"});
+  command.environment.emplace_back("LC_ALL=fr_FR.UTF-8");
+  ASSERT_TRUE(ends(run(command), 0, {"from 11 samples"}));
+  EXPECT_LT(distance(space.history(), clean), kRounding);
+
+  EXPECT_TRUE(ends(space.weft({"predict", "run", "x=mes données/*.csv", "--to", "out.h5"}, 2), 0,
+                   {"read 11 samples"}));
+  space.write("other.csv", "w,h\n1,2\n");
+  EXPECT_TRUE(ends(space.weft({"predict", "run", "x=other.csv", "--to", "out.h5"}), 2,
+                   {"no column 'width'"}));
+  EXPECT_TRUE(ends(space.weft({"predict", "run", "x=other.csv:w,h", "--to", "out.h5"}), 0,
+                   {"read 1 sample"}));
+}
+
+TEST(Input, KeysOfTablesAreChecked) {
+  const Workspace space;
+  space.write("deck.yaml", kTableDeck);
+  for (const auto& [setting, message] :
+       {std::pair{"data.train.x.columns=[a, a]", "has 'a' twice"},
+        {"data.train.x.columns=[]", "is empty"},
+        {"data.train.x.delimiter=tab", "must be one character"},
+        {"data.train.x.dataset=/x", "does not go with 'dataset'"},
+        {"data.train.x={random: normal, header: no}", "does not go with 'random'"},
+        {"data.train.label.decimal=comma", "does not go with 'classes'"}}) {
+    EXPECT_TRUE(ends(space.weft({"check", "deck.yaml", setting}), 2, {message}));
+  }
+}
+
+TEST(Input, ANanNamesItsSampleInTrainingAndEvaluation) {
+  const Workspace space;
+  space.set_feature("train", 15, std::nanf(""));
+  EXPECT_TRUE(ends(space.train(3, {"data.shuffle=false", "output.checkpoint_every=1"}), 2,
+                   {"sample 15", "train_x.npy has the value nan", "on rank 2"}));
+  EXPECT_EQ(space.files(), Words{step_file(1)});
+  space.set_feature("train", 15, 0);
+  space.set_feature("test", 20, INFINITY);
+  EXPECT_TRUE(ends(space.weft({"eval", "run"}, 2), 2, {"test_x.npy has the value inf"}));
+}
+
+// As on nodes with disks of their own, rank 1 finds the files of `other` under the same names.
+CommandResult train_apart(const Workspace& space, const Workspace& other) {
+  Command command = space.command(3, {});
+  command.program = "/bin/sh";
+  command.arguments = {"-c",
+                       R"([ "$PMIX_RANK$PMI_RANK" != 1 ] || cd "$1"; exec "$0" run deck.yaml)",
+                       WEFT_PROGRAM, other.path()};
+  return run(command);
+}
+
+TEST(Input, AFileThatOneRankLacksEndsTheJob) {
+  for (const char* name : {"deck.yaml", "test_label.npy"}) {
+    const Workspace space;
+    const Workspace other;
+    std::filesystem::remove(other / name);
+    EXPECT_TRUE(ends(train_apart(space, other), 2, {name, "No such file", "on rank 1"}));
+  }
+}
+
+TEST(Input, RanksThatSeeOtherDataOrAnotherDeckDoNotStart) {
+  const Workspace space;
+  const Workspace other;
+  other.write_split("train", 13);
+  EXPECT_TRUE(ends(train_apart(space, other), 2,
+                   {"ranks 0 and 1 see different data", "13 samples of 'x'"}));
+  other.write_split("train", 21);
+  std::string deck = other.read("deck.yaml");
+  other.write("deck.yaml", deck.replace(deck.find("lr: 0.05"), 8, "lr: 0.06"));
+  EXPECT_TRUE(ends(train_apart(space, other), 2, {"ranks 0 and 1 see different decks", "0.06"}));
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -127,6 +127,12 @@ TEST(Limits, StopDecksThatWouldExplode) {
       {tiny + "vars:\n  a: &a " + std::string(4000, 'x') + "\n" +
            numbered(300, [](Text i, Text) { return "  v" + i + ": *a\n"; }),
        "written out, a deck may be at most 1 MiB"},
+      {"inputs: {x: {shape: [batch, 4, 8]}}\nblocks: {a: [{op: attention, heads: 2, rope: 9}]}\n"
+       "model: [{block: a, repeat: 9999}]",
+       "more than 100000 operations"},
+      {tiny + "parallel: {mesh: {a: 1024, b: 1025}}", "more than 1048576 ranks"},
+      {tiny + "parallel: {servers: {ranks: 2e9}}", "must be at most 1048576"},
+      {tiny + "parallel: {micro_batches: 1e9}", "must be at most 16384"},
       {"model: [{op: param, shape: [1e9, 1e9, 1e9]}]", "more than 2^48 elements"},
       {"inputs: {x: {shape: [batch, 1, 1, 1, 1, 1, 1, 1, 1]}}\n" + tiny, "more than 8 dims"},
   });

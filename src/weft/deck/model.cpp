@@ -210,6 +210,10 @@ void Assembler::count_item(const Position& at) {
   if (++items_ > kMaxItems) {
     fail(at, fmt::format("the model has more than {} layers and blocks", kMaxItems));
   }
+  constexpr int kMaxNodes = 100'000;
+  if (length(model_.graph.nodes) > kMaxNodes) {
+    fail(at, fmt::format("the model's layers make more than {} operations", kMaxNodes));
+  }
 }
 
 void Assembler::identify(const std::string& line) {

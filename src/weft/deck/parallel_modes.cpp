@@ -10,7 +10,7 @@ namespace {
 using namespace nn::field;
 
 const nn::Fields& servers_fields() {
-  static const nn::Fields fields{integer("ranks", nn::kCount).required(), nested("mode"),
+  static const nn::Fields fields{integer("ranks", kRanks).required(), nested("mode"),
                                  integer("max_staleness", nn::kCountOrZero),
                                  number("compensation", nn::kPositive)};
   return fields;

@@ -14,6 +14,9 @@ namespace {
 
 using namespace nn::field;
 
+// Each is a copy of the graph.
+constexpr double kMostMicroBatches = 16'384;
+
 Mention mention(const Record& record, const char* key) {
   const Tree* value = record.given(key);
   return value == nullptr ? Mention{} : Mention{record.text(key), value->at.str()};
@@ -61,14 +64,15 @@ std::vector<MeshSpec::Axis> read_axes(const Tree& map, const Scope& scope,
     const int size =
         rest ? MeshSpec::kRest : static_cast<int>(scope.integer(entry, what, nn::kCount));
     ranks *= std::abs(size);
-    if (ranks > nn::kCount.hi) fail(entry.at, owner + " has more ranks than MPI can count");
+    if (ranks > kRanks.hi)
+      fail(entry.at, fmt::format("{} has more than {:.0f} ranks", owner, kRanks.hi));
     axes.push_back({entry.key, size});
   }
   return axes;
 }
 
 const nn::Fields& mesh_fields() {
-  static const nn::Fields fields{integers("ranks", nn::kCountOrZero), nested("axes")};
+  static const nn::Fields fields{integers("ranks", {.lo = 0, .hi = kRanks.hi - 1}), nested("axes")};
   return fields;
 }
 
@@ -227,25 +231,26 @@ const nn::Fields& pin_fields() {
 }
 
 const nn::Fields& parallel_fields() {
-  static const nn::Fields fields{nested("mesh"),
-                                 text("data"),
-                                 nested("shard"),
-                                 nested("operands"),
-                                 nested("meshes"),
-                                 nested("place"),
-                                 nested("zero"),
-                                 nested("pipeline"),
-                                 integer("micro_batches", nn::kCount).or_else(Index{1}),
-                                 nested("recompute"),
-                                 nested("gradient_scale"),
-                                 nested("gradients"),
-                                 integer("ranks_per_node", nn::kCount).or_else(Index{0}),
-                                 choice("stream", {"own", "compute"}),
-                                 nested("passes"),
-                                 flag("search", false),
-                                 nested("memory"),
-                                 nested("servers"),
-                                 nested("compression")};
+  static const nn::Fields fields{
+      nested("mesh"),
+      text("data"),
+      nested("shard"),
+      nested("operands"),
+      nested("meshes"),
+      nested("place"),
+      nested("zero"),
+      nested("pipeline"),
+      integer("micro_batches", {.lo = 1, .hi = kMostMicroBatches}).or_else(Index{1}),
+      nested("recompute"),
+      nested("gradient_scale"),
+      nested("gradients"),
+      integer("ranks_per_node", nn::kCount).or_else(Index{0}),
+      choice("stream", {"own", "compute"}),
+      nested("passes"),
+      flag("search", false),
+      nested("memory"),
+      nested("servers"),
+      nested("compression")};
   return fields;
 }
 

@@ -18,6 +18,7 @@
 #include "weft/kernels/device.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/feed.hpp"
+#include "weft/train/same_input.hpp"
 
 namespace weft::inference {
 namespace {
@@ -170,6 +171,7 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
     dataset.emplace(model.deck.inputs, sources, "input", order);
     results = result_datasets(model, *dataset->samples(), ops);
   });
+  train::require_same_data(world, &*dataset);
 
   const Index rows = options.batch > 0 ? options.batch : model.deck.data.batch;
   io::Batch batch = dataset->batch_at({}, rows, 0);

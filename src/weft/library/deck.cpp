@@ -6,6 +6,7 @@
 #include "weft/library/own_ops.hpp"
 #include "weft/library/types.hpp"
 #include "weft/train/lockstep.hpp"
+#include "weft/train/same_input.hpp"
 
 namespace weft::library {
 namespace {
@@ -31,6 +32,7 @@ ResolvedDeck::ResolvedDeck(const api::Deck& given, const comm::World& world,
     deck = given.files_ ? read_deck(*given.files_, given.overrides_, ops)
                         : parse_deck(given.yaml_, "model", given.overrides_, ops);
   });
+  train::require_same_deck(world, deck, ops);
 }
 
 MPI_Comm usable(MPI_Comm communicator) {

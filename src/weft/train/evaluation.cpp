@@ -6,6 +6,7 @@
 #include "weft/runtime/session.hpp"
 #include "weft/train/data.hpp"
 #include "weft/train/run_directory.hpp"
+#include "weft/train/same_input.hpp"
 #include "weft/train/state.hpp"
 #include "weft/train/stored_model.hpp"
 
@@ -86,6 +87,7 @@ Record evaluate_checkpoint(const std::string& source, const std::vector<std::str
     dataset = open_test_set(deck);
     if (!dataset) throw InputError(file, "its deck has no test set; give one as data.test=...");
   });
+  require_same_data(world, dataset.get());
 
   const Request first = evaluation_request(deck, first_batch_rows(deck, *dataset), ops);
   std::vector<std::string> notes;

@@ -16,6 +16,7 @@
 #include "weft/train/evaluation.hpp"
 #include "weft/train/gauge.hpp"
 #include "weft/train/profiler.hpp"
+#include "weft/train/same_input.hpp"
 #include "weft/train/servers/member.hpp"
 #include "weft/train/state.hpp"
 
@@ -176,6 +177,8 @@ class Trainer {
       training_set_ = open_training_set(deck_);
       test_set_ = open_test_set(deck_);
     });
+    require_same_data(world_, training_set_.get());
+    require_same_data(world_, test_set_.get());
     archive_.claim_if_present();
     const Request request = training_request(deck_, first_batch_rows(deck_, *training_set_));
     watchdog_.enter("planning", Watchdog::Work::start_up);

@@ -1,0 +1,54 @@
+#include "weft/train/same_input.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "weft/base/error.hpp"
+#include "weft/base/names.hpp"
+#include "weft/comm/world.hpp"
+#include "weft/deck/deck.hpp"
+#include "weft/io/dataset.hpp"
+
+namespace weft::train {
+namespace {
+
+std::string line_at(const std::string& text, std::size_t at) {
+  const std::size_t start = text.substr(0, at).rfind('\n') + 1;
+  return text.substr(start, text.find('\n', start) - start);
+}
+
+void require_same(const comm::World& world, const char* what, const std::string& own) {
+  const std::string first = world.broadcast(own);
+  world.together([&] {
+    if (own == first) return;
+    const std::size_t at = std::ranges::mismatch(own, first).in1 - own.begin();
+    throw InputError(
+        fmt::format("ranks 0 and {0} see different {1}\n  rank 0: {2}\n  rank {0}: {3}",
+                    world.rank(), what, line_at(first, at), line_at(own, at)));
+  });
+}
+
+}  // namespace
+
+void require_same_deck(const comm::World& world, const Deck& deck, const OpTable& ops) {
+  if (world.size() == 1) return;
+  const TrainSettings& train = deck.train;
+  const OutputSettings& output = deck.output;
+  const std::string settings = fmt::format(
+      "batch {}, shuffle {}\nsteps {}, epochs {}, seed {}, {}, eval_every {}\n"
+      "lr {}, weight_decay {}, warmup {}, clip_norm {}\ncheckpoints {}, every {} steps\n",
+      deck.data.batch, deck.data.shuffle, train.steps, train.epochs, train.seed,
+      to_string(train.precision), train.eval_every, train.optimizer.lr,
+      train.optimizer.weight_decay, train.schedule.warmup, train.optimizer.clip_norm,
+      output.checkpoints, output.checkpoint_steps);
+  require_same(
+      world, "decks",
+      settings + to_yaml(deck.parallel) + join(model_identity(deck, ops), std::identity{}, "\n"));
+}
+
+void require_same_data(const comm::World& world, const io::Dataset* dataset) {
+  require_same(world, "data", dataset != nullptr ? dataset->summary() : "there is no test set");
+}
+
+}  // namespace weft::train

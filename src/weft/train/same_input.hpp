@@ -1,0 +1,24 @@
+#pragma once
+
+namespace weft {
+struct Deck;
+class OpTable;
+namespace comm {
+class World;
+}
+namespace io {
+class Dataset;
+}
+}  // namespace weft
+
+// Each rank reads its files itself. On disks of their own, or while files are still being written,
+// ranks may find different ones, and would then hang or train on a mixture. These are collective,
+// and throw an agreed InputError.
+namespace weft::train {
+
+// Compares the model, the layout and the settings that steer the loop. Paths may differ.
+void require_same_deck(const comm::World& world, const Deck& deck, const OpTable& ops);
+// Compares the numbers of files and samples. Null is a split that the deck lacks.
+void require_same_data(const comm::World& world, const io::Dataset* dataset);
+
+}  // namespace weft::train

@@ -92,7 +92,10 @@ std::string without_indices(const std::string& text) {
     while (text[i] == '.' && end < text.size() &&
            std::isdigit(static_cast<unsigned char>(text[end])) != 0)
       ++end;
-    if (end == i + 1) continue;
+    const bool goes_on =
+        end < text.size() &&
+        (std::isalpha(static_cast<unsigned char>(text[end])) != 0 || text[end] == '_');
+    if (end == i + 1 || goes_on) continue;
     general += '*';
     i = end - 1;
   }

@@ -15,7 +15,7 @@
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
 #include "weft/deck/reference.hpp"
-#include "weft/inference/model.hpp"
+#include "weft/io/file.hpp"
 #include "weft/library/device.hpp"
 #include "weft/library/own_ops.hpp"
 #include "weft/report/run_page.hpp"
@@ -97,8 +97,8 @@ struct Dispatch {
       const Deck deck = read(plan.deck);
       ReportOptions options = plan.report;
       options.html = !plan.html.empty();
-      if (!plan.save.empty()) inference::check_destination(plan.save, plan.deck.files);
-      if (options.html) inference::check_destination(plan.html, plan.deck.files);
+      if (!plan.save.empty()) io::check_destination(plan.save, plan.deck.files);
+      if (options.html) io::check_destination(plan.html, plan.deck.files);
       const PlanReport report = plan_report(deck, ops, options);
       if (!plan.save.empty()) write_file(plan.save, report.yaml);
       if (options.html) write_file(plan.html, report.html);
@@ -109,8 +109,7 @@ struct Dispatch {
   int operator()(const Calibrate& calibrate) const {
     return run_on_devices([&](const comm::World& world) {
       world.together([&] {
-        if (world.is_root() && !calibrate.save.empty())
-          inference::check_destination(calibrate.save, {});
+        if (world.is_root() && !calibrate.save.empty()) io::check_destination(calibrate.save, {});
       });
       const std::string text = to_yaml(calibrate::measure(world, ops));
       world.together([&] {
@@ -141,7 +140,7 @@ struct Dispatch {
       // That also keeps a slip from replacing a checkpoint or a log.
       if (!file.ends_with(".html") && !file.ends_with(".htm"))
         throw InputError(file, "the page's name must end in .html");
-      inference::check_destination(file, {});
+      io::check_destination(file, {});
       write_file(file, page.html);
       for (const std::string& warning : page.warnings) std::cerr << warning << "\n";
       std::cout << "wrote " << file << "\n";

@@ -7,6 +7,7 @@
 #include "weft/comm/world.hpp"
 #include "weft/inference/commands.hpp"
 #include "weft/inference/model.hpp"
+#include "weft/io/file.hpp"
 #include "weft/io/weights.hpp"
 
 namespace weft::inference {
@@ -39,7 +40,7 @@ void export_model(const ExportOptions& options, const OpTable& ops, const comm::
     if (!safetensors && !has_hdf5_extension(options.to)) {
       throw InputError(options.to, "the name must end in .h5 or .safetensors");
     }
-    check_destination(options.to, {model.file});
+    io::check_destination(options.to, {model.file});
     check_inputs(model, options.inputs);
   });
 

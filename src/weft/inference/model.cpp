@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <filesystem>
 #include <string_view>
 
 #include "weft/base/error.hpp"
@@ -16,8 +15,6 @@
 
 namespace weft::inference {
 namespace {
-
-namespace fs = std::filesystem;
 
 // For each value, whether one of the named values depends on it.
 std::vector<bool> needed_by(const Graph& graph, const Names& names) {
@@ -160,19 +157,6 @@ const SourceSpec* file_source(const Deck& deck, const std::string& input) {
     }
   }
   return nullptr;
-}
-
-void check_destination(const std::string& path, const Names& inputs) {
-  std::error_code absent;
-  if (!fs::is_directory(fs::absolute(path).parent_path(), absent)) {
-    throw InputError(path, "its directory does not exist");
-  }
-  if (fs::is_directory(path, absent)) throw InputError(path, "is a directory");
-  for (const std::string& input : inputs) {
-    if (fs::equivalent(path, input, absent)) {
-      throw InputError(path, "this command reads that file, and will not replace it");
-    }
-  }
 }
 
 bool has_hdf5_extension(const std::string& path) {

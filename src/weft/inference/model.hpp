@@ -49,8 +49,6 @@ std::unique_ptr<Session> start_session(const comm::World& world, Model& model, I
 // The file that the deck reads an input from, for testing or else for training. Null if none.
 const SourceSpec* file_source(const Deck& deck, const std::string& input);
 
-// Throws InputError unless a new file can go there without replacing one of `inputs`.
-void check_destination(const std::string& path, const Names& inputs);
 bool has_hdf5_extension(const std::string& path);
 
 std::string listed(const Names& names);  // "a, b"

@@ -12,6 +12,7 @@
 #include "weft/inference/commands.hpp"
 #include "weft/inference/model.hpp"
 #include "weft/io/data_file.hpp"
+#include "weft/io/file.hpp"
 #include "weft/io/file_pattern.hpp"
 #include "weft/io/loader.hpp"
 #include "weft/io/shared_file.hpp"
@@ -164,7 +165,7 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
     for (const SourceSpec& source : sources) {
       std::ranges::copy(io::expand_pattern(source.file), std::back_inserter(read));
     }
-    check_destination(options.to, read);
+    io::check_destination(options.to, read);
     // The results have one shape, so every batch is padded to the longest extents.
     io::Order order{.ragged = model.deck.data.ragged};
     for (RaggedDim& dim : order.ragged) dim.buckets = {dim.buckets.back()};

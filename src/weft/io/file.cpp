@@ -115,6 +115,20 @@ std::string InputFile::text(Index offset, Index bytes) const {
   return result;
 }
 
+void check_destination(const std::string& path, const std::vector<std::string>& inputs) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (!fs::is_directory(fs::absolute(path).parent_path(), absent)) {
+    throw InputError(path, "its directory does not exist");
+  }
+  if (fs::is_directory(path, absent)) throw InputError(path, "is a directory");
+  for (const std::string& input : inputs) {
+    if (fs::equivalent(path, input, absent)) {
+      throw InputError(path, "this command reads that file, and will not replace it");
+    }
+  }
+}
+
 PartialFile::PartialFile(std::string path, bool creator)
     : path_(std::move(path)), temporary_(path_ + kPartialSuffix), remove_(creator) {
   // A rank of a killed job may still be writing to a file of this name.

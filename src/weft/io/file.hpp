@@ -3,6 +3,7 @@
 #include <limits>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "weft/base/shape.hpp"
 
@@ -49,6 +50,9 @@ class InputFile {
   Version version_;
   std::unique_ptr<Inflated> inflated_;
 };
+
+// Throws InputError unless a new file can go there without replacing one of `inputs`.
+void check_destination(const std::string& path, const std::vector<std::string>& inputs);
 
 // A file that appears under its name only once it is complete and on disk. Errors are Errors.
 class PartialFile {

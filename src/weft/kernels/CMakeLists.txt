@@ -52,9 +52,7 @@ if(WEFT_CUDA)
 endif()
 
 weft_kernel_part(host_device GLOBS device.cpp stream.cpp LINKS Kokkos::kokkos)
-list(JOIN common | others)
-weft_kernel_part(cpu GLOBS *.cpp cpu/*.cpp EXCLUDE "/kernels/(${others}|space|device|stream)\\.cpp$"
-  LINKS Kokkos::kokkos Weft::dnnl)
+weft_kernel_part(cpu GLOBS cpu/*.cpp LINKS Kokkos::kokkos Weft::dnnl)
 weft_back_end(weft_kernels common space portable host_device cpu)
 
 # No -ffast-math: it would remove the checks for NaN.
@@ -63,7 +61,7 @@ target_compile_options(weft_kernels_cpu PRIVATE
 target_compile_options(weft_kernels_portable PRIVATE
   ${WEFT_FULL_OPTIMISATION} -fno-math-errno -fopenmp-simd)
 # An element's bits must not depend on which steps of a map run together.
-set_source_files_properties(strip_machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(cpu/strip_machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 if(WEFT_NATIVE)
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-march=native WEFT_HAVE_MARCH_NATIVE)

@@ -6,24 +6,13 @@
 
 #include "weft/train/profile.hpp"
 
+#include "weft/base/names.hpp"
+
 namespace weft::train {
 namespace {
 
 using Kind = Instruction::Kind;
 using Key = std::tuple<std::string, std::string, std::string>;
-
-// "h.3.up" is "h.*.up".
-std::string without_repeats(const std::string& layer) {
-  std::string pattern;
-  for (std::size_t begin = 0; begin < layer.size();) {
-    const std::size_t end = std::min(layer.find('.', begin), layer.size());
-    const std::string part = layer.substr(begin, end - begin);
-    const bool number = begin > 0 && part.find_first_not_of("0123456789") == std::string::npos;
-    pattern += (begin > 0 ? "." : "") + (number ? "*" : part);
-    begin = end + 1;
-  }
-  return pattern;
-}
 
 std::vector<Total> costliest_first(const std::map<Key, Total>& groups) {
   std::vector<Total> all;
@@ -88,7 +77,7 @@ Totals totals_of(const Profile& profile) {
     for (int i = 0; i < length(program.costs); ++i) {
       const Timeline::Entry& entry = program.timeline->entries[i];
       const Profile::Cost& cost = program.costs[i];
-      const Key key{entry.kernel, to_string(entry.role), without_repeats(entry.layer)};
+      const Key key{entry.kernel, to_string(entry.role), without_indices(entry.layer)};
       const auto add_to = [&](Total& total) {
         total.count += share;
         total.seconds += seconds(cost.total);

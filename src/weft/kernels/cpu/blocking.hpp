@@ -7,9 +7,9 @@
 #include "weft/kernels/cpu/blocked_product.hpp"
 #include "weft/kernels/cpu/epilogue.hpp"
 #include "weft/kernels/cpu/matrix_unit.hpp"
+#include "weft/kernels/cpu/strip_machine.hpp"
 #include "weft/kernels/cpu/workers.hpp"
 #include "weft/kernels/problems.hpp"
-#include "weft/kernels/strip_machine.hpp"
 
 namespace weft::kernels::cpu {
 

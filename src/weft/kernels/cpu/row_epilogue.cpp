@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "weft/kernels/cpu/strip_machine.hpp"
 #include "weft/kernels/map_plan.hpp"
 #include "weft/kernels/staged_product.hpp"
-#include "weft/kernels/strip_machine.hpp"
 #include "weft/ops/epilogue.hpp"
 
 namespace weft::kernels::cpu {

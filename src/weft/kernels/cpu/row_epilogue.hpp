@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "weft/kernels/cpu/row_map.hpp"
 #include "weft/kernels/kernel.hpp"
 #include "weft/kernels/problems.hpp"
-#include "weft/kernels/row_map.hpp"
 
 namespace weft::kernels::cpu {
 

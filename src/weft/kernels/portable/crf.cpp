@@ -1,12 +1,12 @@
 // A linear-chain CRF by the forward and backward algorithm, and its best path. A lane has a tag.
 
-#include "weft/kernels/portable/operands.hpp"
+#include "weft/kernels/portable/bound_tensors.hpp"
 
 namespace weft::kernels {
 namespace {
 
 template <class T>
-class Chains : public Operands {
+class Chains : public BoundTensors {
  public:
   explicit Chains(const Call& call)
       : batch_(call.inputs.at(0).shape.at(0)),

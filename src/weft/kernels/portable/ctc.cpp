@@ -1,13 +1,13 @@
 // CTC by the forward and backward algorithm. The states are the labels with a blank before, between
 // and after them.
 
-#include "weft/kernels/portable/operands.hpp"
+#include "weft/kernels/portable/bound_tensors.hpp"
 
 namespace weft::kernels {
 namespace {
 
 template <class T>
-class Lattices : public Operands {
+class Lattices : public BoundTensors {
  public:
   explicit Lattices(const Call& call)
       : batch_(call.inputs.at(0).shape.at(0)),
@@ -144,7 +144,7 @@ class CtcGrad : public Lattices<T> {
 
 // A thread has one sample.
 template <class T>
-class Collapse : public Operands {
+class Collapse : public BoundTensors {
  public:
   static constexpr char kLabel[] = "weft.collapse";
 
@@ -175,7 +175,7 @@ class Collapse : public Operands {
 
 // A thread has one sample, and keeps one row of its table.
 template <class T>
-class EditDistance : public Operands {
+class EditDistance : public BoundTensors {
  public:
   static constexpr char kLabel[] = "weft.distance";
 

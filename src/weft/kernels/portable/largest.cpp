@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "weft/kernels/portable/operands.hpp"
+#include "weft/kernels/portable/bound_tensors.hpp"
 
 namespace weft::kernels {
 namespace {

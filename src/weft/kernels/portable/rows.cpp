@@ -1,13 +1,13 @@
 // Packs the rows that a condition selects, and puts them back.
 
-#include "weft/kernels/portable/operands.hpp"
+#include "weft/kernels/portable/bound_tensors.hpp"
 
 namespace weft::kernels {
 namespace {
 
 // One thread, since there is only an entry for each sample.
 template <class T>
-class SelectRows : public Operands {
+class SelectRows : public BoundTensors {
  public:
   static constexpr char kLabel[] = "weft.select";
 
@@ -31,7 +31,7 @@ class SelectRows : public Operands {
 };
 
 template <class Word>
-class TakeRows : public Operands {
+class TakeRows : public BoundTensors {
  public:
   static constexpr char kLabel[] = "weft.take_rows";
 

@@ -5,14 +5,14 @@
 #include <bit>
 
 #include "weft/kernels/lookup.hpp"
-#include "weft/kernels/portable/operands.hpp"
+#include "weft/kernels/portable/bound_tensors.hpp"
 #include "weft/kernels/stream.hpp"
 
 namespace weft::kernels {
 namespace {
 
 template <class T>
-class CountedIds : public Operands {
+class CountedIds : public BoundTensors {
  public:
   static constexpr char kLabel[] = "weft.counted";
 
@@ -88,7 +88,7 @@ class FirstPlaces final : public Kernel {
 };
 
 template <class T>
-class RowUpdate : public Operands {
+class RowUpdate : public BoundTensors {
  public:
   static constexpr char kLabel[] = "weft.update";
 
@@ -102,7 +102,7 @@ class RowUpdate : public Operands {
   Index count() const { return lookup_.count; }
 
   void bind(const Launch& launch) {
-    Operands::bind(launch);
+    BoundTensors::bind(launch);
     lookup_.ids = launch.inputs[0];
   }
 

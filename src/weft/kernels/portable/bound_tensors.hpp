@@ -17,7 +17,7 @@ namespace weft::kernels {
 using gpu::Team;
 
 // The memory of a launch, in a form that a device can be given.
-class Operands {
+class BoundTensors {
  public:
   void bind(const Launch& launch) {
     require(launch.inputs.size() <= kMost && launch.outputs.size() <= kMost,

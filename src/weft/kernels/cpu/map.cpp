@@ -2,14 +2,14 @@
 #include <cstring>
 #include <utility>
 
+#include "weft/kernels/cpu/row_map.hpp"
+#include "weft/kernels/cpu/strip_machine.hpp"
 #include "weft/kernels/loops.hpp"
 #include "weft/kernels/makers.hpp"
 #include "weft/kernels/map_blocks.hpp"
 #include "weft/kernels/map_functions.hpp"
 #include "weft/kernels/map_plan.hpp"
 #include "weft/kernels/parallel.hpp"
-#include "weft/kernels/row_map.hpp"
-#include "weft/kernels/strip_machine.hpp"
 
 namespace weft::kernels {
 namespace {

@@ -1,7 +1,7 @@
 // Apart from the strip machine, which is compiled without fused multiply-adds. Polynomials want
 // them.
 
-#include "weft/kernels/strip_machine.hpp"
+#include "weft/kernels/cpu/strip_machine.hpp"
 
 namespace weft::kernels {
 

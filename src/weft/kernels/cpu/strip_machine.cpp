@@ -1,4 +1,4 @@
-#include "weft/kernels/strip_machine.hpp"
+#include "weft/kernels/cpu/strip_machine.hpp"
 
 #include <algorithm>
 #include <cmath>

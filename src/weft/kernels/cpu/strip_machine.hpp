@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "weft/kernels/cpu/strip_code.hpp"
 #include "weft/kernels/cpu/vectors.hpp"
 #include "weft/kernels/map_functions.hpp"
-#include "weft/kernels/strip_code.hpp"
 
 namespace weft::kernels {
 

@@ -1,4 +1,4 @@
-#include "weft/kernels/strip_code.hpp"
+#include "weft/kernels/cpu/strip_code.hpp"
 
 #include <algorithm>
 

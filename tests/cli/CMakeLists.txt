@@ -21,7 +21,7 @@ add_dependencies(weft_test_workspace weft_test_faults)
 
 weft_test(cli SOURCES commands_test.cpp input_test.cpp profile_test.cpp resume_test.cpp
   stopping_test.cpp
-  LINKS weft_test_workspace nlohmann_json::nlohmann_json GTest::gtest_main)
+  LINKS weft_test_workspace fmt::fmt nlohmann_json::nlohmann_json GTest::gtest_main)
 
 # Takes minutes, so ctest leaves it out.
 add_executable(kill_and_resume kill_and_resume.cpp)

@@ -29,7 +29,8 @@ void read_all(const io::Array& array) {
 
 void read_data(std::string_view bytes, const TableSpec& table = {}) {
   const SourceSpec source{.input = "x", .file = scratch_file(bytes), .table = table};
-  read_all(*io::open_data_files(source, {source.file}));
+  std::vector<io::MatchedFile> files{{source.file}};
+  read_all(*io::open_data_files(source, files));
 }
 
 }  // namespace

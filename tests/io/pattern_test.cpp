@@ -41,6 +41,11 @@ TEST_F(Patterns, FindTheColumnsOfEachTableAnew) {
   file("1.csv", "a,b\n0,1\n");
   file("2.csv", "Title\nb;a\n3,0;2,0\n");
   EXPECT_EQ(all(pattern("?.csv", {.table = {.columns = {"a", "b"}}}), {2}), counting(4));
+  file("3.csv", "B,a\n5,4\n");
+  EXPECT_EQ(all(pattern("?.csv", {.table = {.columns = {"*"}}}), {2}), counting(6));
+  file("4.csv", "a,c\n6,7\n");
+  EXPECT_THAT(refused(pattern("?.csv", {.table = {.columns = {"*"}}}), {2}),
+              HasSubstr("4.csv: it has the column 'c' where the files before it have 'b'"));
 }
 
 TEST_F(Patterns, MakeOneStreamOfTokens) {
@@ -74,17 +79,25 @@ TEST_F(Patterns, NameTheFileAtFault) {
   EXPECT_THAT(refused(pattern("x-*.npy")), HasSubstr("x-3.npy: its samples have shape [2]"));
 }
 
-TEST_F(Patterns, RefuseInputsThatEachLackAnotherFile) {
-  for (const char* name :
-       {"x-1.npy", "x-2.npy", "x-14.npy", "y1", "y3", "y14", "z-a", "z-b", "z-c"})
+TEST_F(Patterns, PairTheFilesOfTwoInputsByWhatTheirWildcardsMatch) {
+  numbers("wing_input", {0});
+  numbers("wing_tip_input", {1});
+  numbers("wing_truth", {0});
+  numbers("wing_tip_truth", {1});
+  EXPECT_EQ(all(pattern("*_input"), {}), all(pattern("*_truth"), {}));
+
+  for (const char* name : {"x-01.npy", "x-02.npy", "x-14.npy", "y1", "y3", "y14", "z-a", "z-b",
+                           "z-c", "v1", "v2", "v14"})
     numbers(name, {0});
   const auto pair = [&](const char* other) {
     const Dataset data({{"x"}, {"y"}}, {pattern("x-*.npy"), pattern(other, {.input = "y"})},
                        "train", {});
   };
-  EXPECT_THAT(refusal([&] { pair("y*"); }), AllOf(HasSubstr("x-2.npy"), HasSubstr("pair up")));
-  EXPECT_NO_THROW(pair("z-*"));
-  EXPECT_NO_THROW(pair("y[0-9]*"));
+  EXPECT_THAT(refusal([&] { pair("y*"); }), HasSubstr("x-02.npy would go with"));
+  for (const char* other : {"z-*", "y[0-9]*", "v*"}) EXPECT_NO_THROW(pair(other));
+  numbers("v1", {0, 0});
+  numbers("v2", {});
+  EXPECT_THAT(refusal([&] { pair("v*"); }), HasSubstr("v1 has 2"));
 }
 
 TEST_F(Patterns, KeepFewFilesOpenAndNoticeOneThatChanged) {
@@ -126,7 +139,9 @@ TEST_F(Patterns, AVirtualDatasetMustHaveAllItsParts) {
   }
   EXPECT_EQ(all(pattern("all.h5"), {}), (Numbers{1, 2, 3, 4}));
   std::filesystem::remove(directory / "1.h5");
-  EXPECT_THAT(refused(pattern("all.h5")), HasSubstr("its part 1.h5 is missing"));
+  EXPECT_THAT(refused(pattern("all.h5")), HasSubstr("its part 1.h5:/group/x is missing"));
+  test::add_hdf5(directory / "1.h5", "/y", H5T_IEEE_F32LE, {2}, {3, 4});
+  EXPECT_THAT(refused(pattern("all.h5")), HasSubstr("its part 1.h5:/group/x is missing"));
 }
 
 }  // namespace

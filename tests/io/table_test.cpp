@@ -42,9 +42,7 @@ TEST_F(Tables, ReadTheSameHoweverTheyWereSaved) {
            "Results \"2026\",,\na and b,,\n,,\na,b,\n\n1.5,-2,\n,,\n1234.25,0.5,\n\n\n",
            "# Made by a script\n# a,b\n1.5,-2\n1234.25,0.5\n", ",b,a\n0,-2,1.5\n1,0.5,1234.25\n"}) {
     EXPECT_EQ(values(text, ab), expected) << text;
-    EXPECT_EQ(values(text, {.columns = {"*"}}),
-              text.starts_with(" a") ? (Numbers{-2, 1.5, 0.5, 1234.25}) : expected)
-        << text;
+    EXPECT_EQ(values(text, {.columns = {"*"}}), expected) << text;
   }
   EXPECT_EQ(values("b,note,a\n-2,\"x, \"\"y\"\"\nz\",1.5\n0.5,5\" nail,1234.25\n", ab), expected);
   EXPECT_EQ(all(gzip("a.csv.gz", "a,b\n1.5,-2\n1234.25,0.5\n", {.table = ab}), {2}), expected);
@@ -81,6 +79,13 @@ TEST_F(Tables, NeverTakeARowOfDataForTheHeader) {
   EXPECT_THAT(problem("1,2\n3,4\n", {}), HasSubstr("'header: false'"));
   EXPECT_THAT(problem("1,2\n3,4\n", {.columns = {"*"}}), HasSubstr("'header: false'"));
   EXPECT_THAT(problem("a,b\nNA,?\n1,2\n3,4\n", {.columns = {"*"}}), HasSubstr("a.csv:2: 'NA'"));
+  EXPECT_THAT(problem("0.5,nan\n1,2\n", {.columns = {"*"}}), HasSubstr("'header: false'"));
+  EXPECT_THAT(problem("cat\ncat\n", {.classes = {"cat"}}, 1), HasSubstr("'header: false'"));
+  EXPECT_THAT(problem("x\n1\n\"\"\n2\n", {}, 1), HasSubstr("a.csv:3: column 'x' is empty"));
+  EXPECT_EQ(values("Batch 7, today\nid,a\nu,1\n", {.except = {"id"}}, 1), Numbers{1});
+  EXPECT_EQ(values("# a b\n1 2\n", {.columns = {"b", "a"}, .delimiter = ' '}), (Numbers{2, 1}));
+  EXPECT_EQ(values("# a b\n1 2\n", {.header = false, .delimiter = ' '}), (Numbers{1, 2}));
+  EXPECT_THAT(problem("1.5 2.5\n", {.header = false}), HasSubstr("'delimiter: "));
   EXPECT_THAT(problem("x\nNA\n1\n", {}, 1), HasSubstr("a.csv:2: 'NA'"));
   EXPECT_EQ(values("1,2\n3,4\n", {.header = false}), (Numbers{1, 2, 3, 4}));
   EXPECT_EQ(values("1,2\n3,4\n", {.columns = {"*"}, .header = true}), (Numbers{3, 4}));
@@ -95,7 +100,11 @@ TEST_F(Tables, DoNotGuessADecimalMark) {
   EXPECT_THAT(problem("a,b\n\"1,234\",5\n", ab), HasSubstr("'decimal: point'"));
   EXPECT_EQ(values("a,b\n1.234,5\n", ab), (Numbers{1.234, 5}));
   EXPECT_EQ(values("a;b\n1.234;0,5\n", ab), (Numbers{1234, 0.5}));
-  EXPECT_EQ(values("a;b;c\n1.234;5;0.5\n", ab), (Numbers{1.234, 5}));
+  EXPECT_EQ(values("a;b;c\n1.234;5;0,5\n", ab), (Numbers{1234, 5}));
+  EXPECT_THAT(problem("a;b;item\n1.234;5;1.1\n", ab), HasSubstr("'decimal: point'"));
+  const std::string units = "a, mm;b, mm\n1,5;2,5\n";
+  EXPECT_EQ(values(units, {.columns = {"a*"}}, 1), Numbers{1.5});
+  EXPECT_THAT(problem(units, {.columns = {"a"}}, 1), HasSubstr("it has 'a, mm', 'b, mm'"));
   EXPECT_EQ(values("a;b\n1.234;5\n", {.columns = {"a", "b"}, .decimal = ','}), (Numbers{1234, 5}));
   EXPECT_THAT(problem("a;b\n0.5;1\n1,5;2\n", ab),
               HasSubstr("a.csv:3: '1,5' in column 'a' is not a number with a decimal point, which "
@@ -111,7 +120,8 @@ TEST_F(Tables, NameTheLineOfWhatIsWrong) {
       {"a,b,note\n1,2,\n3,5,4,\n", "a.csv:3: this row has 4 cells, but the first row has 3"},
       {"a,b,note\n1,2,\"x\ny\"\n3,4,\"z\n", "a.csv:4: a quote in this row is never closed"},
       {"a,b,note\n1,2,\"x\n3,4,\"z\"\n", "a.csv:2: a quote in this row is not closed"},
-      {"id,a,b\nu,1,2\nv,3,4\nTotal,4,6\n", "a.csv:4: the last row seems to sum up"},
+      {"id,a,b\nu,1,2\nv,3,4\nMean,2,3\nStd,1,1\n", "a.csv:4: this row seems to sum up"},
+      {"a\tb\tnote\n1\t2\t\"so\n3\t4\tit goes\"\n", "a.csv:2: a quote in this row is not closed"},
       {"a,b\n", "has no samples"},
       {"\n\n", "the file is empty"},
       {utf16("a,b\n1,2\n") + "3", "UTF-16 text is cut short"}};

@@ -178,7 +178,9 @@ void read_file(const Record& record, SourceSpec& source) {
   if (record.has("window")) refuse_table_keys(record, "'window'");
   source.table = read_table(record);
   if (record.has("window")) {
-    if (record.has("dataset")) record.refuse("window", "does not go with 'dataset'");
+    if (record.has("dataset") && record.given("element") != nullptr) {
+      record.refuse("element", "does not go with 'dataset', which has a type of its own");
+    }
     source.window = record.integer("window");
     source.stride = record.has("stride") ? record.integer("stride") : 0;
     source.offset = record.integer("offset");

@@ -163,7 +163,7 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
     sources = sources_for(model, files);
     Names read{model.file};
     for (const SourceSpec& source : sources) {
-      std::ranges::copy(io::expand_pattern(source.file), std::back_inserter(read));
+      for (const io::MatchedFile& file : io::expand_pattern(source.file)) read.push_back(file.path);
     }
     io::check_destination(options.to, read);
     // The results have one shape, so every batch is padded to the longest extents.

@@ -74,15 +74,16 @@ Shape sample_shape(const Array& array) { return {array.shape().begin() + 1, arra
 }  // namespace
 
 std::unique_ptr<Array> concatenate(
-    const std::vector<std::string>& files,
-    const std::function<std::unique_ptr<Array>(const std::string& file)>& open) {
+    std::vector<MatchedFile>& files,
+    const std::function<std::unique_ptr<Array>(MatchedFile&)>& open) {
   if (files.size() == 1) return open(files[0]);
   std::vector<Part> parts;
   std::unique_ptr<Array> none;
   Shape shape{0};
   Element element;
-  for (const std::string& file : files) {
-    std::unique_ptr<Array> array = open(file);
+  for (MatchedFile& match : files) {
+    const std::string& file = match.path;
+    std::unique_ptr<Array> array = open(match);
     array->release();
     // A writer that had no samples may not have known their shape.
     if (array->shape()[0] == 0) {

@@ -9,7 +9,6 @@
 #include "weft/io/concatenation.hpp"
 #include "weft/io/csv/table.hpp"
 #include "weft/io/file.hpp"
-#include "weft/io/file_pattern.hpp"
 #include "weft/io/flat_formats.hpp"
 #include "weft/io/hdf5.hpp"
 
@@ -57,15 +56,17 @@ std::unique_ptr<Array> open_binary(const std::shared_ptr<InputFile>& file,
     throw InputError(
         path, "is a zip archive; unpack the .npy files of an .npz, or save a spreadsheet as CSV");
   }
+  if (file->text(0, 4) == "\x89HDF") throw InputError(path, "is HDF5 within gzip; unpack it");
   if (csv::is_text(*file)) return nullptr;
   throw InputError(path, "not an HDF5, .npy, IDX or CSV file; tokens need a `window`");
 }
 
-std::unique_ptr<Array> open_array(SourceSpec source, const std::string& path) {
+std::unique_ptr<Array> open_array(SourceSpec source, const std::string& path,
+                                  std::vector<std::string>& columns) {
   source.file = path;
   const auto file = std::make_shared<InputFile>(path);
   std::unique_ptr<Array> array = open_binary(file, source);
-  if (!array) return csv::read_table(*file, source);
+  if (!array) return csv::read_table(*file, source, columns);
   if (source.table != TableSpec{}) {
     throw InputError(path, "not a CSV or TSV file, so `columns` and the like do not apply to it");
   }
@@ -105,10 +106,13 @@ std::unique_ptr<Array> open_sequences(const SourceSpec& source, const File& file
 
 }  // namespace
 
-std::unique_ptr<Array> open_data_files(const SourceSpec& source,
-                                       const std::vector<std::string>& files) {
-  std::unique_ptr<Array> array =
-      concatenate(files, [&](const std::string& file) { return open_array(source, file); });
+std::unique_ptr<Array> open_data_files(const SourceSpec& source, std::vector<MatchedFile>& files) {
+  std::vector<std::string> columns;
+  std::unique_ptr<Array> array = concatenate(files, [&](MatchedFile& file) {
+    std::unique_ptr<Array> part = open_array(source, file.path, columns);
+    file.samples = part->shape()[0];
+    return part;
+  });
   if (source.window == 0) return array;
   if (array->shape().size() != 1) {
     throw InputError(source.file, "`window` needs a flat sequence, but the array has shape " +
@@ -119,17 +123,20 @@ std::unique_ptr<Array> open_data_files(const SourceSpec& source,
 }
 
 std::unique_ptr<RaggedArray> open_ragged_files(const SourceSpec& source,
-                                               const std::vector<std::string>& files,
-                                               Index longest) {
+                                               std::vector<MatchedFile>& files, Index longest) {
   Shape offsets{0};
-  std::unique_ptr<Array> values = concatenate(files, [&](const std::string& file) {
-    return open_sequences(source, std::make_shared<InputFile>(file), offsets);
+  std::unique_ptr<Array> values = concatenate(files, [&](MatchedFile& file) {
+    const Index before = std::ssize(offsets);
+    std::unique_ptr<Array> part =
+        open_sequences(source, std::make_shared<InputFile>(file.path), offsets);
+    file.samples = std::ssize(offsets) - before;
+    return part;
   });
   return std::make_unique<RaggedArray>(std::move(values), std::move(offsets), longest);
 }
 
 SourceSpec for_another_file(SourceSpec source, const std::string& file, const std::string& part) {
-  const auto first = std::make_shared<InputFile>(expand_pattern(file).front());
+  const auto first = std::make_shared<InputFile>(expand_pattern(file).front().path);
   const auto has = [&](const std::string& dataset) {
     return !dataset.empty() && h5::has_signature(*first) && h5::Reader(first).has(dataset);
   };

@@ -6,21 +6,20 @@
 
 #include "weft/base/data_spec.hpp"
 #include "weft/io/array.hpp"
+#include "weft/io/file_pattern.hpp"
 #include "weft/io/ragged.hpp"
 
 namespace weft::io {
 
 // The array of a source with these files, with the samples on dim 0. The contents decide the
 // format: HDF5, .npy, IDX or a table, or under `window` also bare tokens; all but HDF5 may be
-// compressed with gzip.
-std::unique_ptr<Array> open_data_files(const SourceSpec& source,
-                                       const std::vector<std::string>& files);
+// compressed with gzip. Like the next, it fills in how many samples each file has.
+std::unique_ptr<Array> open_data_files(const SourceSpec& source, std::vector<MatchedFile>& files);
 
 // The sequences of a ragged input, from HDF5 files: the datasets `values` and `offsets` of a
 // group, or the two that the source names.
 std::unique_ptr<RaggedArray> open_ragged_files(const SourceSpec& source,
-                                               const std::vector<std::string>& files,
-                                               Index longest);
+                                               std::vector<MatchedFile>& files, Index longest);
 
 // The source that reads another file the way `source` reads its own. The dataset's name is kept
 // if that file has it, the columns if it is a table, and the window if it is a flat sequence.

@@ -150,12 +150,11 @@ void Dataset::Parts::compare_files() const {
   for (const Source& source : sources) {
     for (const Source& other : sources) {
       if (&other == &source || !takes_all(source) || !takes_all(other)) continue;
-      const std::string lone = unpaired_file(source.files(), other.files());
-      if (lone.empty()) continue;
+      const std::string cause = why_unpaired(source.files(), other.files());
+      if (cause.empty()) continue;
       throw InputError(source.spec().where,
-                       fmt::format("input '{}' has {}, but {} matches no file of that number, so "
-                                   "their samples would not pair up",
-                                   source.input().name, lone, other.spec().file));
+                       fmt::format("the files of inputs '{}' and '{}' do not pair up: {}",
+                                   source.input().name, other.input().name, cause));
     }
   }
 }
@@ -217,13 +216,20 @@ Dataset::~Dataset() = default;
 std::optional<Index> Dataset::samples() const { return parts_->samples; }
 
 std::string Dataset::summary() const {
-  const auto describe = [](const Source& source) {
-    if (source.is_random()) return fmt::format("'{}' random", source.input().name);
-    const Index files = length(source.files());
-    return fmt::format("{} samples of '{}' in {} file{}", source.samples(), source.input().name,
-                       files, plural(files));
-  };
-  return fmt::format("the {} set has {}", parts_->split, join(parts_->sources, describe));
+  std::string text =
+      fmt::format("{} samples in the {} set\n", parts_->samples.value_or(0), parts_->split);
+  for (const RaggedDim& dim : parts_->ragged) text += "buckets " + to_string(dim.buckets) + "\n";
+  for (const Source& source : parts_->sources) {
+    const SourceSpec& spec = source.spec();
+    const auto words = [](const auto& list) { return join(list, std::identity{}); };
+    text += fmt::format(
+        "input '{}': {} samples in {} files, range [{}, {}], scale {}, shift {}, offset {}, "
+        "columns [{}], classes [{}]\n",
+        spec.input, source.is_random() ? 0 : source.samples(), source.files().size(),
+        spec.range_begin, spec.range_end, spec.scale, spec.shift, spec.offset,
+        words(spec.table.columns), words(spec.table.classes));
+  }
+  return text;
 }
 
 Batch Dataset::batch_at(Position start, Index rows, Index step) const {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -126,7 +127,7 @@ class LibraryArray : public Array {
   mutable Handle dataset_;
 };
 
-// The library reads the part of a virtual dataset whose file is missing as the fill value.
+// The library reads the part of a virtual dataset that is missing as the fill value.
 void check_virtual_sources(hid_t dataset, const std::string& owner) {
   const Handle creation(H5Dget_create_plist(dataset));
   if (H5Pget_layout(creation) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX") != nullptr) return;
@@ -134,16 +135,26 @@ void check_virtual_sources(hid_t dataset, const std::string& owner) {
   check(H5Pget_virtual_count(creation, &count));
   const std::filesystem::path folder = std::filesystem::path(owner).parent_path();
   for (std::size_t i = 0; i < count; ++i) {
-    std::string name(check(H5Pget_virtual_filename(creation, i, nullptr, 0)), '\0');
-    check(H5Pget_virtual_filename(creation, i, name.data(), name.size() + 1));
-    // A dot is the file itself, and with a percent sign the files that exist give the shape.
-    if (name == "." || name.find('%') != std::string::npos) continue;
-    const std::filesystem::path path(name);
+    const auto text = [&](auto get) {
+      std::string value(check(get(creation, i, nullptr, 0)), '\0');
+      check(get(creation, i, value.data(), value.size() + 1));
+      return value;
+    };
+    const std::string file = text(H5Pget_virtual_filename);
+    const std::string name = text(H5Pget_virtual_dsetname);
+    // With a percent sign, the parts that exist give the shape.
+    if (contains(file + name, '%')) continue;
+    // The places where the library looks, in its order. A dot is the file itself.
+    const std::filesystem::path path(file == "." ? std::filesystem::absolute(owner).string()
+                                                 : file);
     const std::filesystem::path relative = path.is_absolute() ? path.filename() : path;
+    const std::array places{folder / path, folder / relative, relative};
     std::error_code absent;
-    if (!exists(path, absent) && !exists(folder / relative, absent) && !exists(relative, absent)) {
-      throw Failure(fmt::format("it is a virtual dataset, and its part {} is missing", name));
-    }
+    const auto* found =
+        std::ranges::find_if(places, [&](const auto& at) { return exists(at, absent); });
+    if (found != places.end() && Reader(std::make_shared<InputFile>(*found)).has(name)) continue;
+    throw Failure(
+        fmt::format("it is a virtual dataset, and its part {}:{} is missing", file, name));
   }
 }
 
@@ -196,6 +207,11 @@ void throw_failure() {
   if (const std::size_t at = cause.find(label); at != std::string::npos) {
     cause.erase(0, at + label.size());
     throw Failure(cause.substr(0, cause.find('\'')));
+  }
+  if (cause.find("bad version number") != std::string::npos) {
+    cause += "; unless the file is damaged, a newer HDF5 wrote it: save it with libver='earliest'";
+  } else if (cause.find("is not registered") != std::string::npos) {
+    cause += "; compress the file with gzip, or put the filter's plug-in in HDF5_PLUGIN_PATH";
   }
   throw Failure("HDF5 reports: " + (cause.empty() ? "unknown error" : cause));
 }

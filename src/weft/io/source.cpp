@@ -8,7 +8,6 @@
 #include "weft/base/names.hpp"
 #include "weft/base/philox.hpp"
 #include "weft/io/data_file.hpp"
-#include "weft/io/file_pattern.hpp"
 #include "weft/io/normals.hpp"
 #include "weft/io/pieces.hpp"
 
@@ -202,7 +201,7 @@ void Source::refuse(const Box& box, Index element, const std::string& value,
       fmt::format("input '{}': {} has the value {}{}, {}", input_.name,
                   is_random()
                       ? fmt::format("sample {} of a random batch", index[0])
-                      : array_->locate(index[0], files_.size() == 1 ? files_[0] : spec_.file),
+                      : array_->locate(index[0], files_.size() == 1 ? files_[0].path : spec_.file),
                   value, within.empty() ? "" : " at " + to_string(within), reason));
 }
 

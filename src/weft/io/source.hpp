@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "weft/base/data_spec.hpp"
+#include "weft/io/file_pattern.hpp"
 #include "weft/io/ragged.hpp"
 
 namespace weft::io {
@@ -17,7 +18,7 @@ class Source {
 
   const InputSpec& input() const { return input_; }
   const SourceSpec& spec() const { return spec_; }
-  const std::vector<std::string>& files() const { return files_; }
+  const std::vector<MatchedFile>& files() const { return files_; }
   bool is_random() const { return array_ == nullptr; }
   Index samples() const { return array_->shape()[0]; }  // of a file, before `range`
 
@@ -44,7 +45,7 @@ class Source {
   InputSpec input_;
   SourceSpec spec_;
   std::uint64_t key_;
-  std::vector<std::string> files_;
+  std::vector<MatchedFile> files_;
   std::unique_ptr<Array> array_;
   const RaggedArray* sequences_ = nullptr;  // the same, for a ragged input
   Element stored_;

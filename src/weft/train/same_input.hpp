@@ -18,7 +18,8 @@ namespace weft::train {
 
 // Compares the model, the layout and the settings that steer the loop. Paths may differ.
 void require_same_deck(const comm::World& world, const Deck& deck, const OpTable& ops);
-// Compares the numbers of files and samples. Null is a split that the deck lacks.
+// Compares the numbers of files and samples, and how they are prepared. Null is a split that the
+// deck lacks.
 void require_same_data(const comm::World& world, const io::Dataset* dataset);
 
 }  // namespace weft::train

@@ -16,6 +16,11 @@ namespace {
 
 using Names = std::vector<std::string>;
 
+std::string lower_case(std::string name) {
+  for (char& c : name) c = lower(c);
+  return name;
+}
+
 class Lookup {
  public:
   explicit Lookup(const Names& names) : names_(names) {
@@ -36,7 +41,9 @@ class Lookup {
         found.push_back(c);
     }
     if (!is_pattern && found.size() > 1) return {};
-    std::ranges::sort(found, [&](int a, int b) { return comes_before(names_[a], names_[b]); });
+    std::ranges::sort(found, [&](int a, int b) {
+      return comes_before(lower_case(names_[a]), lower_case(names_[b]));
+    });
     return found;
   }
 

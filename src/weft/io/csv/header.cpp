@@ -19,7 +19,7 @@ constexpr int kRowsSearched = 100;
 struct Reading {
   Header header;
   bool has_columns = false;
-  bool names_input = false;  // which beats a title that passes for the only column
+  bool names_known = false;  // it has the input's name or one of `except`, as a title does not
   int width = 0;       // no more than that of most rows, so that no row of data beats the header
   bool sound = false;  // the columns have names, and a value in the first row
 };
@@ -33,8 +33,26 @@ int usual_extent(std::string_view text, char delimiter) {
   return extents[std::min(extents.size() - 1, (extents.size() + 1) / 2)];
 }
 
-bool names_are_numbers(const Header& header) {
-  return std::ranges::all_of(header.chosen, [&](int c) { return is_number(header.names[c]); });
+// Whether the header may really be the first row of data.
+bool names_are_values(const Header& header, const TableSpec& table) {
+  return std::ranges::any_of(header.chosen, [&](int c) {
+    const std::string& name = header.names[c];
+    return is_number(name) || same_word(name, "nan") || name == "NA" ||
+           contains(table.classes, name);
+  });
+}
+
+// Whether another delimiter cuts the header and the first row alike, which makes their commas
+// part of names and numbers.
+bool has_other_delimiter(std::string_view text, Index line) {
+  return std::ranges::any_of(kDelimiters, [&](char other) {
+    Rows rows(text, other);
+    while (other != ',' && rows.next() && rows.line() < line) continue;
+    const std::vector<Cell> names = rows.cells();
+    const auto in_quotes = [](Cell cell) { return contains(cell, '"'); };
+    return rows.line() == line && rows.extent() > 1 && std::ranges::none_of(names, in_quotes) &&
+           rows.next() && rows.cells().size() == names.size();
+  });
 }
 
 bool has_values(const Rows& row, const Header& header, const TableSpec& table) {
@@ -46,7 +64,11 @@ bool has_values(const Rows& row, const Header& header, const TableSpec& table) {
 Reading without_header(std::string_view text, char delimiter, const SourceSpec& source) {
   Rows rows(text, delimiter);
   Reading reading{{delimiter}};
-  if (!rows.next()) return reading;
+  // Comments, as numpy.savetxt writes them.
+  while (rows.next() && (rows.cells()[0] == "#" || rows.cells()[0].starts_with("# "))) {
+    reading.header.line = rows.line();
+  }
+  if (rows.extent() == 0 || !rows.fault().empty()) return reading;
   for (int c = 1; c <= rows.extent(); ++c) reading.header.names.push_back(std::to_string(c));
   reading.header.chosen = find_columns(reading.header.names, source);
   reading.has_columns = !reading.header.chosen.empty();
@@ -59,9 +81,11 @@ Reading without_header(std::string_view text, char delimiter, const SourceSpec& 
 // The header is the first of the widest rows that have the source's columns.
 Reading with_header(std::string_view text, char delimiter, const SourceSpec& source) {
   const int usual = usual_extent(text, delimiter);
-  const bool by_default = source.table.columns.empty() && source.table.except.empty();
+  const bool by_hints = source.table.columns.empty() || !source.table.except.empty();
+  const std::vector<std::string> known =
+      source.table.except.empty() ? std::vector{source.input} : source.table.except;
   const auto rank = [](const Reading& r) {
-    return std::tuple(r.has_columns, r.names_input, r.width);
+    return std::tuple(r.has_columns, r.names_known, r.width);
   };
   Reading best{{delimiter}};
   Rows rows(text, delimiter);
@@ -70,6 +94,7 @@ Reading with_header(std::string_view text, char delimiter, const SourceSpec& sou
     std::vector<std::string>& names = reading.header.names;
     for (const Cell cell : rows.cells()) names.push_back(text_of(cell));
     // As numpy.savetxt writes a header.
+    if (delimiter == ' ' && names[0] == "#" && names.size() > 1) names.erase(names.begin());
     if (names[0].starts_with("# ")) names[0].erase(0, 2);
     reading.header.chosen = find_columns(names, source);
     reading.width = std::min(rows.extent(), usual);
@@ -78,14 +103,14 @@ Reading with_header(std::string_view text, char delimiter, const SourceSpec& sou
                           names[0] != source.input &&
                           (usual > 1 || names[0].find_first_of(kDelimiters) != std::string::npos);
     reading.has_columns = !reading.header.chosen.empty() && !doubtful;
-    reading.names_input = by_default && contains(names, source.input);
+    reading.names_known = by_hints && std::ranges::find_first_of(names, known) != names.end();
     if (rank(reading) <= rank(best)) continue;
     Rows first = rows;
     reading.sound = reading.has_columns && first.next() &&
                     has_values(first, reading.header, source.table) &&
-                    (source.table.header || !names_are_numbers(reading.header));
+                    (source.table.header || !names_are_values(reading.header, source.table));
     best = std::move(reading);
-    if (rank(best) == std::tuple(true, by_default, usual)) break;
+    if (rank(best) == std::tuple(true, by_hints, usual)) break;
   }
   return best;
 }
@@ -93,7 +118,7 @@ Reading with_header(std::string_view text, char delimiter, const SourceSpec& sou
 // Among readings that fail, the one with the most words in its header gives the best message.
 auto merit(const Reading& reading) {
   const auto has_letter = [](const std::string& name) {
-    return std::ranges::any_of(name, [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; });
+    return std::ranges::any_of(name, [](char c) { return lower(c) >= 'a' && lower(c) <= 'z'; });
   };
   const auto words = reading.sound ? 0 : std::ranges::count_if(reading.header.names, has_letter);
   return std::tuple(reading.sound, words, reading.has_columns, reading.width);
@@ -108,6 +133,10 @@ Header find_header(std::string_view text, const SourceSpec& source) {
        table.delimiter != 0 ? std::string_view(&table.delimiter, 1) : kDelimiters) {
     Reading reading = table.header == false ? without_header(text, delimiter, source)
                                             : with_header(text, delimiter, source);
+    if (delimiter == ',' && table.delimiter == 0 && table.header != false &&
+        has_other_delimiter(text, reading.header.line)) {
+      continue;
+    }
     if (merit(reading) > merit(best)) best = std::move(reading);
   }
   const Header& header = best.header;
@@ -120,10 +149,10 @@ Header find_header(std::string_view text, const SourceSpec& source) {
 
   const std::string place = fmt::format("{}:{}", source.file, std::max<Index>(header.line, 1));
   const auto is_value = [](const std::string& name) { return name.empty() || is_number(name); };
-  if (!table.header && (best.has_columns ? names_are_numbers(header)
+  if (!table.header && (best.has_columns ? names_are_values(header, table)
                                          : std::ranges::all_of(header.names, is_value))) {
     throw InputError(place,
-                     "this row has numbers where the names of columns should be; give "
+                     "this row has values where the names of columns should be; give "
                      "'header: false' if it is data, or 'header: true'");
   }
   if (!best.has_columns) throw InputError(place, why_no_columns(header.names, source));

@@ -10,7 +10,7 @@ namespace weft::io::csv {
 
 struct Header {
   char delimiter = ',';
-  Index line = 0;                  // the data follows it; 0 for a table without a header
+  Index line = 0;                  // the data follows it; without a header, 0 or that of a comment
   std::vector<std::string> names;  // of all columns; without a header, their numbers from 1
   std::vector<int> chosen;         // the source's columns, in the order of its input
 };

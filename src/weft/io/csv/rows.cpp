@@ -57,7 +57,9 @@ Cell Rows::take_cell() {
   if (close > 0) {
     const Index breaks = line_breaks(cell);
     next_line_ += breaks;
-    if (trimmed(cell.substr(close + 1)).empty()) {
+    // Many writers of TSV never quote, so there a stray quote may seem to close rows later.
+    const bool spans_rows = breaks > 0 && delimiter_ == '\t' && contains(cell, '\t');
+    if (!spans_rows && trimmed(cell.substr(close + 1)).empty()) {
       cell = cell.substr(1, close - 1);
     } else if (breaks > 0) {
       // The quote that seemed to close it opens a cell of a later row.
@@ -72,6 +74,8 @@ bool Rows::next() {
   while (extent_ == 0 && !rest_.empty() && fault_.empty()) {
     cells_.clear();
     line_ = next_line_;
+    // That is how a missing value is written in a table of one column.
+    if (rest_.starts_with("\"\"") && (rest_.size() == 2 || is_break(rest_[2]))) extent_ = 1;
     for (bool more = true; more && fault_.empty();) {
       if (length(cells_) == kMostCells) {
         fault_ = fmt::format("this row has more than {} cells", kMostCells);
@@ -100,7 +104,6 @@ std::string text_of(Cell cell) {
 }
 
 bool same_word(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   return std::ranges::equal(a, b, {}, lower, lower);
 }
 

@@ -47,6 +47,8 @@ class Rows {
 // With doubled quotes made single, and each run of spaces and line breaks made one space.
 std::string text_of(Cell cell);
 
+constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
 // Ignores the case of ASCII letters.
 bool same_word(std::string_view a, std::string_view b);
 

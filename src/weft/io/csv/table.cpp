@@ -18,6 +18,7 @@ namespace {
 // The header and the first row lie within this, so a file that is no table is not read whole.
 constexpr Index kHeadBytes = Index{2} << 20;
 constexpr Index kMostBytes = Index{4} << 30;
+constexpr std::size_t kMostSummaryRows = 5;
 
 class Table : public Array {
  public:
@@ -60,15 +61,17 @@ class TableReader {
     if (table_.classes.empty()) settle_decimal_mark();
     std::vector<double> values;
     Shape lines;
-    Index first_total = 0;
+    std::optional<std::size_t> first_total;
     for_each_row([&](const Rows& row) {
       for (const int column : header_.chosen) values.push_back(value_of(row, column));
+      if (!first_total && is_summary(row)) first_total = lines.size();
       lines.push_back(row.line());
-      if (first_total == 0 && has_total(row)) first_total = row.line();
       return true;
     });
-    if (lines.size() > 1 && first_total == lines.back()) {
-      refuse(first_total, "the last row seems to sum up the others, and is no sample; delete it");
+    if (first_total > 0U && *first_total + kMostSummaryRows >= lines.size()) {
+      refuse(lines[*first_total],
+             "this row seems to sum up the others; delete it, or if it is a sample, move it to the "
+             "top");
     }
     return std::make_unique<Table>(std::move(values), std::move(lines), length(header_.chosen));
   }
@@ -100,7 +103,7 @@ class TableReader {
       if (!fits || count != cells) {
         refuse(rows.line(),
                fmt::format("this row has {} cell{}, but {} has {}{}", count, plural(count),
-                           fits || header_.line == 0
+                           fits || table_.header == false
                                ? "the first row"
                                : fmt::format("the header on line {}", header_.line),
                            fits ? cells : named,
@@ -122,7 +125,8 @@ class TableReader {
   }
 
   // 1,234 and 1.234 can each be read in two ways. The source's other cells decide, or else those of
-  // the other columns if they agree. Between commas, a point is a decimal point.
+  // the other columns if they agree with the delimiter's custom. Between commas, a point is a
+  // decimal point.
   void settle_decimal_mark() {
     mark_ = table_.decimal;
     if (mark_ != 0) return;
@@ -160,7 +164,9 @@ class TableReader {
       }
       return marks.size() < 2;
     });
-    return marks.size() == 1 ? marks[0] : '\0';
+    const bool customary =
+        (marks == "," && header_.delimiter == ';') || (marks == "." && header_.delimiter == ',');
+    return customary ? marks[0] : '\0';
   }
 
   double value_of(const Rows& row, int column) const {
@@ -183,12 +189,16 @@ class TableReader {
     }
     std::string hint = header_.chosen.size() == 1 ? "; labels that are words need `classes`" : "";
     if (header_.names.size() == 1 && table_ == TableSpec{}) hint += ", and plain text a `window`";
+    if (header_.names.size() == 1 && contains(cell, ' ') &&
+        is_number(cell.substr(0, cell.find(' ')))) {
+      hint = R"(; columns with spaces between them need 'delimiter: " "')";
+    }
     refuse(row.line(), describe(row, column) + " is not a finite number" + hint);
   }
 
-  bool has_total(const Rows& row) const {
-    return std::ranges::any_of(
-        row.cells(), [&](Cell cell) { return is_total(cell) && !contains(table_.classes, cell); });
+  bool is_summary(const Rows& row) const {
+    const Cell label = *std::ranges::find_if_not(row.cells(), &Cell::empty);
+    return is_total(label) && !contains(table_.classes, label);
   }
 
   std::string_view text_;
@@ -208,8 +218,17 @@ bool is_text(const InputFile& file) {
   return std::ranges::none_of(decode_text(file.text(0, 512)).text, is_control);
 }
 
-std::unique_ptr<Array> read_table(const InputFile& file, const SourceSpec& source) {
+std::unique_ptr<Array> read_table(const InputFile& file, const SourceSpec& source,
+                                  std::vector<std::string>& columns) {
   Header header = find_header(decode_text(file.text(0, kHeadBytes)).text, source);
+  for (std::size_t i = 0; i < header.chosen.size(); ++i) {
+    const std::string& name = header.names[header.chosen[i]];
+    if (i == columns.size()) columns.push_back(name);
+    if (same_word(name, columns[i])) continue;
+    throw InputError(file.path(),
+                     fmt::format("it has the column {} where the files before it have {}",
+                                 excerpt(name), excerpt(columns[i])));
+  }
   if (file.size_up_to(kMostBytes + 1) > kMostBytes) {
     throw InputError(file.path(), "a table may be at most 4 GiB; convert it to HDF5 or .npy");
   }

@@ -10,6 +10,8 @@ namespace weft::io::csv {
 bool is_text(const InputFile& file);
 
 // The source's columns of a CSV or TSV file, as an array [rows, columns] that is held in memory.
-std::unique_ptr<Array> read_table(const InputFile& file, const SourceSpec& source);
+// `columns` gets their names. If it has those of an earlier file, they must be the same.
+std::unique_ptr<Array> read_table(const InputFile& file, const SourceSpec& source,
+                                  std::vector<std::string>& columns);
 
 }  // namespace weft::io::csv

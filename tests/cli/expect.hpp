@@ -22,6 +22,13 @@ inline testing::AssertionResult ends(const CommandResult& result, int status,
   return testing::AssertionSuccess();
 }
 
+// The fault "starve" limits the address space, under which AddressSanitizer itself fails.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kCanStarve = false;
+#else
+constexpr bool kCanStarve = true;
+#endif
+
 using Steps = std::vector<std::int64_t>;
 
 inline Steps steps_of(const std::vector<MetricsLine>& lines) {

@@ -131,6 +131,7 @@ TEST(Failure, AFileThatOneRankCannotReadNamesTheRank) {
 }
 
 TEST(Failure, AFailedAllocationOnOneRankNamesTheRank) {
+  if (!kCanStarve) GTEST_SKIP();
   const Workspace space;
   const Words large{"vars.width=2e6", "data.batch=21", "train.steps=1"};
   EXPECT_TRUE(ends(space.train(2, large, {"pread", "train_x.npy", "starve", 256, 1}), 1,
@@ -139,6 +140,7 @@ TEST(Failure, AFailedAllocationOnOneRankNamesTheRank) {
 
 // Here the other ranks have gone ahead into the save, and only an abort gets them out.
 TEST(Failure, RunningOutOfMemoryInMidRunEndsTheJob) {
+  if (!kCanStarve) GTEST_SKIP();
   const Workspace space;
   Command command = space.command(3, {}, {"write", "metrics.jsonl", "starve", 0, 0, 3});
   command.environment.emplace_back("MALLOC_ARENA_MAX=1");

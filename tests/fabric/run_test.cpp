@@ -121,6 +121,7 @@ TEST(Gpu, ARankThatIsHeldUpInALaunchIsNotBlamedForAStall) {
 }
 
 TEST(Gpu, TooLittleMemoryNamesItsUseAndARemedy) {
+  if (!kCanStarve) GTEST_SKIP();
   const Workspace space;
   const Words large{"vars.width=2e6", "data.batch=21", "train.steps=1"};
   EXPECT_TRUE(

@@ -43,7 +43,7 @@ set_source_files_properties(../comm/network_test.cpp PROPERTIES COMPILE_OPTIONS 
 add_test(NAME shared_gpu.5 COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 5
   $<TARGET_FILE:test_nccl> --gtest_brief=1)
 set_tests_properties(shared_gpu.5 PROPERTIES
-  ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};DOUBLE_GPUS=2" TIMEOUT 900)
+  ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};DOUBLE_GPUS=2" TIMEOUT ${WEFT_TEST_SECONDS})
 
 # The resharder's own collectives, from random models and layouts.
 file(GLOB property_sources CONFIGURE_DEPENDS ../property/*.cpp)

@@ -27,7 +27,7 @@ foreach(deck IN LISTS decks)
   add_test(NAME example.${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3
     $<TARGET_FILE:weft> run ${deck} ${overrides})
   set_tests_properties(example.${name} PROPERTIES
-    ENVIRONMENT "${WEFT_TEST_ENVIRONMENT}" TIMEOUT 300 FIXTURES_REQUIRED example_runs)
+    ENVIRONMENT "${WEFT_TEST_ENVIRONMENT}" TIMEOUT ${WEFT_TEST_SECONDS} FIXTURES_REQUIRED example_runs)
 endforeach()
 add_test(NAME example.clean COMMAND ${CMAKE_COMMAND} -E rm -rf ${CMAKE_CURRENT_BINARY_DIR}/runs)
 set_tests_properties(example.clean PROPERTIES FIXTURES_SETUP example_runs)

@@ -28,7 +28,8 @@ std::string key_of(const std::string& name, const std::string& pattern) {
   std::string key;
   for (std::size_t i = start; i < end; ++i) {
     const bool leads = key.empty() || (!is_digit(key.back()) && key.back() != '.');
-    if (!(leads && name[i] == '0' && i + 1 < end && is_digit(name[i + 1]))) key += name[i];
+    const bool pads = leads && name[i] == '0' && i + 1 < end && is_digit(name[i + 1]);
+    if (!pads) key += name[i];
   }
   return key;
 }

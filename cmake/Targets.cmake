@@ -23,9 +23,9 @@ set(WEFT_TEST_ENVIRONMENT
 set(WEFT_TEST_SECONDS 900)
 if(WEFT_SANITIZE)
   # Open MPI leaks from plug-ins that it has unloaded, which no suppression can name. Some tests
-  # preload a library of their own.
+  # preload a library of their own, and some ask for too much memory on purpose.
   list(APPEND WEFT_TEST_ENVIRONMENT
-    ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0
+    ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0:allocator_may_return_null=1
     UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1)
   set(WEFT_TEST_SECONDS 3600)
 endif()

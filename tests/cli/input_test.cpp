@@ -108,13 +108,13 @@ TEST(Input, RanksThatSeeOtherDataOrAnotherDeckDoNotStart) {
   const Workspace other;
   other.write_split("train", 13);
   EXPECT_TRUE(ends(train_apart(space, other), 2,
-                   {"ranks 0 and 1 see different data", "13 samples in the train set"}));
+                   {"ranks 0 and 1 have different data", "13 samples in the train set"}));
   other.write_split("train", 21);
   std::string deck = other.read("deck.yaml");
   other.write("deck.yaml", std::string(deck).insert(deck.find("test_x.npy") + 10, ", scale: 2"));
-  EXPECT_TRUE(ends(train_apart(space, other), 2, {"see different data", "scale 2"}));
+  EXPECT_TRUE(ends(train_apart(space, other), 2, {"have different data", "scale 2"}));
   other.write("deck.yaml", deck.replace(deck.find("lr: 0.05"), 8, "lr: 0.06"));
-  EXPECT_TRUE(ends(train_apart(space, other), 2, {"ranks 0 and 1 see different decks", "0.06"}));
+  EXPECT_TRUE(ends(train_apart(space, other), 2, {"ranks 0 and 1 have different decks", "0.06"}));
 }
 
 }  // namespace

@@ -229,7 +229,10 @@ TEST_F(Data, ASparseTokenFileOfFiveGibibytesStreams) {
   for (Index sample = 0; sample < 8192; sample += 128) {
     loader.fetch({{0, sample}, 128}, {{"x", Box::whole({128, 1024})}});
   }
-  EXPECT_LT(test::peak_resident_bytes() - before, Index{16} << 20);
+  [[maybe_unused]] const Index grown = test::peak_resident_bytes() - before;
+#ifndef __SANITIZE_ADDRESS__  // which holds on to freed memory
+  EXPECT_LT(grown, Index{16} << 20);
+#endif
 }
 
 TEST_F(Data, EachEpochHasEverySampleOnceInAnOrderOfItsOwn) {

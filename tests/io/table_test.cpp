@@ -29,14 +29,9 @@ TEST_F(Tables, ReadTheSameHoweverTheyWereSaved) {
   const Numbers expected{1.5, -2, 1234.25, 0.5};
   for (const std::string& text : std::vector<std::string>{
            "a,b\n1.5,-2\n1234.25,0.5\n", "a,b\r\n1.5,-2\r\n1234.25,0.5",
-           "a,b\r1.5,-2\r1234.25,0.5\r",
-           "\xEF\xBB\xBF"
-           "a,b\n1.5,-2\n1234.25,0.5\n",
+           "a,b\r1.5,-2\r1234.25,0.5\r", "\uFEFFa,b\n1.5,-2\n1234.25,0.5\n",
            utf16("a\tb\r\n1.5\t-2\r\n1234.25\t0.5\r\n"), "a;b\n1,5;-2\n1234,25;0,5\n",
-           "sep=;\na;b\n1,5;\xE2\x88\x92"
-           "2\n1.234,25;50 %\n",
-           "a;b\n1,5;-2\n1\xE2\x80\xAF"
-           "234,25;,5\n",
+           "sep=;\na;b\n1,5;\u22122\n1.234,25;50 %\n", "a;b\n1,5;-2\n1\u202F234,25;,5\n",
            "a|b\n1.5|-2\n1'234.25|5E-1\n", "\"a\",\"b\"\n\"1,5\",\"-2\"\n\"1234,25\",\"0,5\"\n",
            "a,b\n+1.5,-2.\n\"1,234.25\",50%\n", " a , B \n 1.5 , -2 \n 1234.25 , 5.0D-01 \n",
            "Results \"2026\",,\na and b,,\n,,\na,b,\n\n1.5,-2,\n,,\n1234.25,0.5,\n\n\n",

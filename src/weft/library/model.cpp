@@ -18,6 +18,7 @@
 #include "weft/train/residuals.hpp"
 #include "weft/train/run_directory.hpp"
 #include "weft/train/runner.hpp"
+#include "weft/train/same_input.hpp"
 #include "weft/train/state.hpp"
 
 namespace weft::library {
@@ -29,11 +30,9 @@ class LiveModel {
       : world_(usable(communicator)),
         resolved_(given, world_, &kernel_failure_),
         exchange_(world_) {
-    const std::string roots_deck = world_.broadcast(deck_.yaml);
+    train::require_same(world_, "decks", deck_.yaml);
     Request first;
     world_.together([&] {
-      if (deck_.yaml != roots_deck)
-        throw InputError(fmt::format("ranks 0 and {} have different decks", world_.rank()));
       // Kokkos can be started only once, so it cannot belong to one of several models.
       if (!kernels::kokkos_is_running())
         throw Error("a model needs Kokkos to be running; see weft::api::Environment");

@@ -18,18 +18,18 @@ std::string line_at(const std::string& text, std::size_t at) {
   return text.substr(start, text.find('\n', start) - start);
 }
 
+}  // namespace
+
 void require_same(const comm::World& world, const char* what, const std::string& own) {
   const std::string first = world.broadcast(own);
   world.together([&] {
     if (own == first) return;
     const std::size_t at = std::ranges::mismatch(own, first).in1 - own.begin();
     throw InputError(
-        fmt::format("ranks 0 and {0} see different {1}\n  rank 0: {2}\n  rank {0}: {3}",
+        fmt::format("ranks 0 and {0} have different {1}\n  rank 0: {2}\n  rank {0}: {3}",
                     world.rank(), what, line_at(first, at), line_at(own, at)));
   });
 }
-
-}  // namespace
 
 void require_same_deck(const comm::World& world, const Deck& deck, const OpTable& ops) {
   if (world.size() == 1) return;

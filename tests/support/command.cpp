@@ -17,6 +17,12 @@
 namespace weft::test {
 namespace {
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr double kSlowdown = 10;
+#else
+constexpr double kSlowdown = 1;
+#endif
+
 namespace fs = std::filesystem;
 
 double now() {
@@ -106,7 +112,7 @@ std::string read_file(const fs::path& file) {
 }
 
 Process::Process(const Command& command)
-    : ranks_(command.ranks), deadline_(now() + command.timeout_seconds) {
+    : ranks_(command.ranks), deadline_(now() + kSlowdown * command.timeout_seconds) {
   std::vector<std::string> words = command_line(command, scratch_.path());
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);

@@ -289,6 +289,9 @@ TEST(Refusal, OfSettingsThatConflict) {
     return with(on_mesh("pp: 2, dp: 2", "", "pipeline: {" + pipeline + "}"));
   };
   EXPECT_THAT(with("{mesh: {x: 4}, gradient_scale: sum}"), HasSubstr("data"));
+  EXPECT_THAT(with("{mesh: {x: 4}, meshes: {side: {ranks: [0, 3], axes: {x: 2}}}, data: x, "
+                   "gradient_scale: sum}"),
+              HasSubstr("is 2 in one mesh and 4 in another"));
   EXPECT_THAT(with("{mesh: {x: 4}, zero: {axis: y, stage: 1}}"), HasSubstr("'y'"));
   EXPECT_THAT(staged("axis: dp"), HasSubstr("data axis"));
   EXPECT_THAT(staged("axis: pp, cuts: [h.0, h.1]"), HasSubstr("cut"));

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/ir/order.hpp"
@@ -112,6 +114,18 @@ void check_axis(const Topology& topology, const ParallelSettings& settings, cons
     throw_unknown_axis(topology.meshes.at(1), axis);
 }
 
+void check_summed_axis(const Topology& topology, const Mention& axis) {
+  std::set<int> sizes;
+  for (const Mesh& mesh : topology.meshes) {
+    if (const int at = mesh.find_axis(axis.text); at >= 0) sizes.insert(mesh.axes()[at].size);
+  }
+  if (sizes.size() < 2) return;
+  throw InputError(
+      axis.where, fmt::format("'gradient_scale: sum' multiplies by the size of axis '{}', but that "
+                              "is {} in one mesh and {} in another; give the factor as a number",
+                              axis.text, *sizes.begin(), *sizes.rbegin()));
+}
+
 }  // namespace
 
 int Topology::find(const std::string& name, const std::string& where) const {
@@ -134,6 +148,7 @@ Topology make_topology(const ParallelSettings& settings, int ranks) {
   for (const MeshSpec& spec : settings.meshes) topology.meshes.push_back(make_mesh(spec, ranks));
   if (settings.pipeline) add_devices(topology, *settings.pipeline);
   check_axis(topology, settings, settings.data);
+  if (settings.sum_gradients) check_summed_axis(topology, settings.data);
   check_axis(topology, settings, settings.zero.axis);
   return topology;
 }

@@ -1,4 +1,5 @@
 #include "io/data.hpp"
+#include "weft/io/hdf5.hpp"
 
 #include <cmath>
 #include <numbers>
@@ -188,6 +189,39 @@ TEST_F(Data, RangesDivideTheSamplesWithNoGapOrOverlap) {
   EXPECT_EQ(joined, counting(100));
 }
 
+TEST_F(Data, AnHdf5FileThatTheLibraryCannotReadGetsAHint) {
+  const SourceSpec newer = hdf5("a.h5", H5T_IEEE_F32LE, {2}, {1, 2});
+  constexpr Index kSuperblockVersionAt = 8;
+  test::overwrite(newer.file, kSuperblockVersionAt, "\x09");
+  EXPECT_THAT(refused(newer), HasSubstr("a newer HDF5 wrote it"));
+
+  constexpr H5Z_filter_t kFilter = 300;  // from the range that is kept for tests
+  const H5Z_class2_t copy{H5Z_CLASS_T_VERS,
+                          kFilter,
+                          1,
+                          1,
+                          "copy",
+                          nullptr,
+                          nullptr,
+                          [](unsigned, std::size_t, const unsigned*, std::size_t bytes,
+                             std::size_t*, void**) { return bytes; }};
+  const SourceSpec filtered{.input = "x", .file = directory / "b.h5"};
+  h5::check(H5Zregister(&copy));
+  {
+    const h5::Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+    const hsize_t chunk = 2;
+    h5::check(H5Pset_chunk(creation, 1, &chunk));
+    h5::check(H5Pset_filter(creation, kFilter, H5Z_FLAG_MANDATORY, 0, nullptr));
+    const h5::Handle id(H5Fcreate(filtered.file.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, H5P_DEFAULT));
+    const h5::Handle data(
+        H5Dcreate2(id, "x", H5T_IEEE_F64LE, h5::space_of({2}), H5P_DEFAULT, creation, H5P_DEFAULT));
+    h5::check(H5Dwrite(data, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, counting(2).data()));
+  }
+  EXPECT_EQ(all(filtered, {}), counting(2));
+  h5::check(H5Zunregister(kFilter));
+  EXPECT_THAT(refused(filtered), HasSubstr("compress the file with gzip"));
+}
+
 TEST_F(Data, TokensAndTargetsUseTheWindowsThatBothHave) {
   // Ten windows of tokens and nine of targets.
   const std::string text = bytes_of(counting<char>(40));
@@ -206,6 +240,10 @@ TEST_F(Data, TokensAndTargetsUseTheWindowsThatBothHave) {
   EXPECT_EQ(all(gzip("a.txt.gz", text.substr(0, 6), overlapping), {3}), expected);
   EXPECT_EQ(all(file("a.npy", npy("<i4", {6}, bytes_of(counting<int>(6))), overlapping), {3}),
             expected);
+  SourceSpec in_hdf5 = hdf5("a.h5", H5T_STD_U16BE, {6}, counting(6));
+  in_hdf5.window = 3;
+  in_hdf5.stride = 2;
+  EXPECT_EQ(all(in_hdf5, {3}), expected);
 }
 
 TEST_F(Data, ASparseTokenFileOfFiveGibibytesStreams) {

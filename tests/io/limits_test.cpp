@@ -41,6 +41,16 @@ TEST_F(Limits, HeadersAreBounded) {
               HasSubstr("damaged"));
 }
 
+TEST_F(Limits, APatternMatchesABoundedNumberOfFiles) {
+  // Links to one folder make many paths of few files.
+  for (int i = 0; i < 320; ++i) {
+    directory.write("all/" + std::to_string(i), "");
+    std::filesystem::create_directory_symlink("all", directory / ("link" + std::to_string(i)));
+  }
+  EXPECT_THAT(refused({.input = "x", .file = directory / "link*/*"}),
+              HasSubstr("matches more than 100000 files"));
+}
+
 TEST_F(Limits, LinksThatFormCyclesOrDangleDoNotHideTheDataset) {
   SourceSpec source = hdf5("a.h5", H5T_IEEE_F32LE, {2}, {1, 2});
   source.dataset.clear();

@@ -208,7 +208,7 @@ void throw_failure() {
     cause.erase(0, at + label.size());
     throw Failure(cause.substr(0, cause.find('\'')));
   }
-  if (cause.find("bad version number") != std::string::npos) {
+  if (cause.starts_with("bad ") && cause.find("version number") != std::string::npos) {
     cause += "; unless the file is damaged, a newer HDF5 wrote it: save it with libver='earliest'";
   } else if (cause.find("is not registered") != std::string::npos) {
     cause += "; compress the file with gzip, or put the filter's plug-in in HDF5_PLUGIN_PATH";

@@ -62,6 +62,11 @@ target_compile_options(weft_kernels_portable PRIVATE
   ${WEFT_FULL_OPTIMISATION} -fno-math-errno -fopenmp-simd)
 # An element's bits must not depend on which steps of a map run together.
 set_source_files_properties(cpu/strip_machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+if(WEFT_SANITIZE)
+  # Otherwise a tile's sums live in checked memory, and products take twelve times as long.
+  set_source_files_properties(cpu/blocked_product.cpp cpu/attention.cpp cpu/recurrent.cpp
+    cpu/winograd.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize-address-use-after-scope")
+endif()
 if(WEFT_NATIVE)
   include(CheckCXXCompilerFlag)
   check_cxx_compiler_flag(-march=native WEFT_HAVE_MARCH_NATIVE)

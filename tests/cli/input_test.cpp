@@ -59,6 +59,26 @@ TEST(Input, SpreadsheetsInSeveralFilesTrainAsOneCleanTableDoes) {
                    {"read 1 sample"}));
 }
 
+TEST(Input, TheSplitsOfATableHaveTheSameColumns) {
+  const Workspace space;
+  space.write("deck.yaml", kTableDeck);
+  const std::string body = rows(0, 4, "{0},{1},{2}\n");
+  space.write("clean.csv", "width,height,kind\n" + body);
+  const auto with = [&](const char* command, const std::string& header, const std::string& keys) {
+    space.write("test.csv", header + ",kind\n" + body);
+    return space.weft({command, "deck.yaml", "data.train.x={file: clean.csv, except: kind}",
+                       "data.test.label={file: test.csv, columns: kind, classes: [flat, tall]}",
+                       "data.test.x={file: test.csv, " + keys + "}"});
+  };
+  // Sorted by name, these would change places.
+  for (const char* command : {"check", "run"}) {
+    EXPECT_TRUE(ends(with(command, "breadth,height", "except: kind"), 2,
+                     {"gets the column 'breadth'", "where the train set has 'height'"}));
+  }
+  EXPECT_TRUE(ends(with("check", "Height,width", "except: kind"), 0));
+  EXPECT_TRUE(ends(with("check", "breadth,height", "columns: [height, breadth]"), 0));
+}
+
 TEST(Input, KeysOfTablesAreChecked) {
   const Workspace space;
   space.write("deck.yaml", kTableDeck);
@@ -112,9 +132,10 @@ TEST(Input, RanksThatSeeOtherDataOrAnotherDeckDoNotStart) {
   other.write_split("train", 21);
   std::string deck = other.read("deck.yaml");
   other.write("deck.yaml", std::string(deck).insert(deck.find("test_x.npy") + 10, ", scale: 2"));
-  EXPECT_TRUE(ends(train_apart(space, other), 2, {"have different data", "scale 2"}));
+  EXPECT_TRUE(ends(train_apart(space, other), 2, {"have different decks", "x.scale: 2"}));
   other.write("deck.yaml", deck.replace(deck.find("lr: 0.05"), 8, "lr: 0.06"));
-  EXPECT_TRUE(ends(train_apart(space, other), 2, {"ranks 0 and 1 have different decks", "0.06"}));
+  EXPECT_TRUE(
+      ends(train_apart(space, other), 2, {"ranks 0 and 1 have different decks", "lr: 0.06"}));
 }
 
 }  // namespace

@@ -334,6 +334,21 @@ TEST_F(Files, APathInAVariableStartsFromWhereTheVariableWasSet) {
             fs::current_path() / "v/start.h5");
 }
 
+TEST(WrittenValues, DifferInAllButPaths) {
+  const auto values = [](Strings overrides) {
+    overrides.insert(overrides.begin(),
+                     {"vars.at=here", "data.test.x.file=$at/x.npy", "train.init=$at/w.h5",
+                      "vars.half=4", "vars.width=2*$half", "train.optimizer={kind: adam}"});
+    return written_values(parse(kClassifier, overrides));
+  };
+  for (const char* path : {"vars.at=there", "data.test.y.file=z.npy", "output.dir=elsewhere"})
+    EXPECT_EQ(values({path}), values({})) << path;
+  for (const char* other : {"vars.half=5", "train.optimizer.betas=[0.8, 0.9]", "train.metrics=[]",
+                            "data.test.x.scale=2", "output.profile={}", "model.up.bias=false"})
+    EXPECT_NE(values({other}), values({})) << other;
+  EXPECT_THAT(values({}), testing::Contains("model.2.features: 3"));
+}
+
 TEST_F(Files, ThatCannotBeReadAreNamed) {
   write("a.yaml", kClassifier);
   EXPECT_THAT([&] { read_deck({folder_ / "b.yaml"}, {}, table()); },

@@ -30,7 +30,8 @@ void read_all(const io::Array& array) {
 void read_data(std::string_view bytes, const TableSpec& table = {}) {
   const SourceSpec source{.input = "x", .file = scratch_file(bytes), .table = table};
   std::vector<io::MatchedFile> files{{source.file}};
-  read_all(*io::open_data_files(source, files));
+  std::vector<std::string> columns;
+  read_all(*io::open_data_files(source, files, columns));
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include <cctype>
 #include <numeric>
 
+#include "weft/base/text.hpp"
+
 namespace weft {
 namespace {
 
@@ -89,9 +91,7 @@ std::string without_indices(const std::string& text) {
   for (std::size_t i = 0; i < text.size(); ++i) {
     general += text[i];
     std::size_t end = i + 1;
-    while (text[i] == '.' && end < text.size() &&
-           std::isdigit(static_cast<unsigned char>(text[end])) != 0)
-      ++end;
+    while (text[i] == '.' && end < text.size() && is_digit(text[end])) ++end;
     const bool goes_on =
         end < text.size() &&
         (std::isalpha(static_cast<unsigned char>(text[end])) != 0 || text[end] == '_');

@@ -6,6 +6,9 @@
 
 namespace weft {
 
+// Unlike std::isdigit, this takes any char, in any locale.
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
 struct Decoded {
   std::string text;
   bool whole = true;  // if not, the text ends where the UTF-16 was cut short or damaged

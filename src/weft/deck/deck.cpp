@@ -71,17 +71,7 @@ std::string resolved_yaml(Tree root, const Deck& deck) {
   const auto put = [](Tree& value, const std::string& path) {
     value.text = deck::escape_variables(path);
   };
-  for (const auto& [split, sources] :
-       {std::pair{"train", &deck.data.train}, {"test", &deck.data.test}}) {
-    for (const SourceSpec& source : *sources) {
-      if (source.kind != SourceSpec::Kind::file) continue;
-      put(*root.find("data")->find(split)->find(source.input)->find("file"), source.file);
-    }
-  }
-  if (!deck.train.init.file.empty()) {
-    Tree& init = *root.find("train")->find("init");
-    put(init.is_map() ? *init.find("file") : init, deck.train.init.file);
-  }
+  for (const deck::PathValue& path : deck::input_paths(root, deck)) put(*path.value, path.absolute);
   if (root.find("output") == nullptr) root.set("output", Tree::of(Tree::Kind::map));
   put(root.find("output")->set("dir", Tree::scalar("")), deck.output.dir);
   return deck::write_yaml(root);
@@ -184,6 +174,23 @@ Graph build_model(const Deck& deck, const Extents& extents, bool training, const
 
 std::vector<std::string> model_identity(const Deck& deck, const OpTable& ops) {
   return deck::assemble(deck, deck.data.batch, false, ops).identity;
+}
+
+std::vector<deck::PathValue> deck::input_paths(Tree& root, const Deck& deck) {
+  std::vector<PathValue> paths;
+  for (const auto& [split, sources] :
+       {std::pair{"train", &deck.data.train}, {"test", &deck.data.test}}) {
+    for (const SourceSpec& source : *sources) {
+      if (source.kind != SourceSpec::Kind::file) continue;
+      Tree* file = root.find("data")->find(split)->find(source.input)->find("file");
+      paths.push_back({file, source.file});
+    }
+  }
+  if (!deck.train.init.file.empty()) {
+    Tree* init = root.find("train")->find("init");
+    paths.push_back({init->is_map() ? init->find("file") : init, deck.train.init.file});
+  }
+  return paths;
 }
 
 // `model` is not required, since a file may hold only sections to put in place of another's.

@@ -118,6 +118,10 @@ Graph build_model(const Deck& deck, const Extents& extents, bool training, const
 // "<name>: <description>". `reshard` layers and initial values are no part of it.
 std::vector<std::string> model_identity(const Deck& deck, const OpTable& ops);
 
+// Each value as it is written, in lines such as "train.optimizer.lr: 0.05". Paths are left out, and
+// so are variables that only paths use.
+std::vector<std::string> written_values(const Deck& deck);
+
 // The `parallel` section that reads back as these settings, as a whole deck file.
 std::string to_yaml(const ParallelSettings& parallel);
 // The way back. Errors give `name` as the file.

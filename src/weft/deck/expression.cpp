@@ -9,13 +9,13 @@
 #include <utility>
 
 #include "weft/base/error.hpp"
+#include "weft/base/text.hpp"
 #include "weft/deck/tree.hpp"
 
 namespace weft::deck {
 namespace {
 
 // Not <cctype>, which depends on the locale.
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 
 void skip_spaces(std::string_view& text) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "weft/base/names.hpp"
+#include "weft/base/text.hpp"
 
 namespace weft::deck {
 namespace {
@@ -155,7 +156,7 @@ Tree long_form(const Tree& value, const std::string& key) {
 
 void check_name(const std::string& name, const Position& at) {
   const auto allowed = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || is_digit(c) || c == '_' ||
            c == '-' || c == '.' || static_cast<unsigned char>(c) >= 0x80;
   };
   if (name == "_" || ("." + name + ".").find("..") != std::string::npos ||

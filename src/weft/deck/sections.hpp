@@ -17,6 +17,14 @@ DataSettings read_data(const Tree* section, const Scope& scope,
 TrainSettings read_train(const Tree* section, const Scope& scope);
 ParallelSettings read_parallel(const Tree* section, const Scope& scope);
 
+struct PathValue {
+  Tree* value;
+  std::string absolute;
+};
+
+// The values that name the files which `deck` reads. `root` is the tree that it came from.
+std::vector<PathValue> input_paths(Tree& root, const Deck& deck);
+
 // The value of that name, which must be one number outside all regions. `what` is as "the loss".
 ValueId scalar_named(const Graph& graph, const std::string& name, const std::string& where,
                      const char* what);

@@ -18,7 +18,7 @@ bool is_plain(const std::string& text) {
   constexpr std::string_view kInside = " *+-()";
   constexpr std::string_view kAnywhere = "_./$";
   const auto ordinary = [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || is_digit(c) ||
            kAnywhere.find(c) != std::string_view::npos;
   };
   if (text.empty() || text == "null" || text == "Null" || text == "NULL") return false;

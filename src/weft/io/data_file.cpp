@@ -106,8 +106,8 @@ std::unique_ptr<Array> open_sequences(const SourceSpec& source, const File& file
 
 }  // namespace
 
-std::unique_ptr<Array> open_data_files(const SourceSpec& source, std::vector<MatchedFile>& files) {
-  std::vector<std::string> columns;
+std::unique_ptr<Array> open_data_files(const SourceSpec& source, std::vector<MatchedFile>& files,
+                                       std::vector<std::string>& columns) {
   std::unique_ptr<Array> array = concatenate(files, [&](MatchedFile& file) {
     std::unique_ptr<Array> part = open_array(source, file.path, columns);
     file.samples = part->shape()[0];

@@ -13,8 +13,10 @@ namespace weft::io {
 
 // The array of a source with these files, with the samples on dim 0. The contents decide the
 // format: HDF5, .npy, IDX or a table, or under `window` also bare tokens; all but HDF5 may be
-// compressed with gzip. Like the next, it fills in how many samples each file has.
-std::unique_ptr<Array> open_data_files(const SourceSpec& source, std::vector<MatchedFile>& files);
+// compressed with gzip. Like the next, it fills in how many samples each file has. `columns`
+// gets the names of a table's.
+std::unique_ptr<Array> open_data_files(const SourceSpec& source, std::vector<MatchedFile>& files,
+                                       std::vector<std::string>& columns);
 
 // The sequences of a ragged input, from HDF5 files: the datasets `values` and `offsets` of a
 // group, or the two that the source names.

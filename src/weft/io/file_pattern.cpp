@@ -9,6 +9,7 @@
 #include <set>
 
 #include "weft/base/error.hpp"
+#include "weft/base/text.hpp"
 
 namespace weft::io {
 namespace {
@@ -17,8 +18,6 @@ namespace fs = std::filesystem;
 using Files = std::vector<MatchedFile>;
 
 constexpr std::size_t kMostFiles = 100'000;
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 // A name without the plain text at both ends of the pattern that it matches.
 std::string key_of(const std::string& name, const std::string& pattern) {

@@ -70,7 +70,7 @@ Source::Source(InputSpec input, SourceSpec spec, std::uint64_t seed)
   try {
     files_ = expand_pattern(spec_.file);
     if (input_.ragged.empty()) {
-      array_ = open_data_files(spec_, files_);
+      array_ = open_data_files(spec_, files_, columns_);
     } else {
       std::unique_ptr<RaggedArray> sequences =
           open_ragged_files(spec_, files_, input_.sample_shape[0]);

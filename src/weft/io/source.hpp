@@ -19,6 +19,7 @@ class Source {
   const InputSpec& input() const { return input_; }
   const SourceSpec& spec() const { return spec_; }
   const std::vector<MatchedFile>& files() const { return files_; }
+  const std::vector<std::string>& columns() const { return columns_; }  // of a table
   bool is_random() const { return array_ == nullptr; }
   Index samples() const { return array_->shape()[0]; }  // of a file, before `range`
 
@@ -46,6 +47,7 @@ class Source {
   SourceSpec spec_;
   std::uint64_t key_;
   std::vector<MatchedFile> files_;
+  std::vector<std::string> columns_;
   std::unique_ptr<Array> array_;
   const RaggedArray* sequences_ = nullptr;  // the same, for a ragged input
   Element stored_;

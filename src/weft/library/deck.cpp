@@ -32,7 +32,7 @@ ResolvedDeck::ResolvedDeck(const api::Deck& given, const comm::World& world,
     deck = given.files_ ? read_deck(*given.files_, given.overrides_, ops)
                         : parse_deck(given.yaml_, "model", given.overrides_, ops);
   });
-  train::require_same_deck(world, deck, ops);
+  train::require_same_deck(world, deck);
 }
 
 MPI_Comm usable(MPI_Comm communicator) {

@@ -18,7 +18,6 @@
 #include "weft/train/residuals.hpp"
 #include "weft/train/run_directory.hpp"
 #include "weft/train/runner.hpp"
-#include "weft/train/same_input.hpp"
 #include "weft/train/state.hpp"
 
 namespace weft::library {
@@ -30,7 +29,6 @@ class LiveModel {
       : world_(usable(communicator)),
         resolved_(given, world_, &kernel_failure_),
         exchange_(world_) {
-    train::require_same(world_, "decks", deck_.yaml);
     Request first;
     world_.together([&] {
       // Kokkos can be started only once, so it cannot belong to one of several models.

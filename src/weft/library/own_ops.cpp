@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "weft/base/names.hpp"
+#include "weft/base/text.hpp"
 #include "weft/kernels/kernel.hpp"
 #include "weft/kernels/stream.hpp"
 #include "weft/library/emitter.hpp"
@@ -140,9 +141,9 @@ class OwnKernel final : public kernels::Kernel {
 };
 
 bool is_name(const std::string& text) {
-  return !text.empty() && std::isdigit(static_cast<unsigned char>(text[0])) == 0 &&
-         std::ranges::all_of(text,
-                             [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+  return !text.empty() && !is_digit(text[0]) && std::ranges::all_of(text, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_';
+  });
 }
 
 void check_definition(const api::Op& op) {

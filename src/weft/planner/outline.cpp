@@ -1,10 +1,10 @@
 #include "weft/planner/outline.hpp"
 
-#include <cctype>
 #include <map>
 #include <unordered_map>
 
 #include "weft/base/names.hpp"
+#include "weft/base/text.hpp"
 #include "weft/ir/order.hpp"
 #include "weft/planner/unit.hpp"
 #include "weft/sharding/patterns.hpp"
@@ -16,8 +16,7 @@ namespace {
 std::string natural_region(const std::string& name) {
   for (std::size_t end = name.rfind('.'); end != std::string::npos && end > 0;) {
     const std::size_t dot = name.rfind('.', end - 1);
-    if (dot != std::string::npos && std::isdigit(static_cast<unsigned char>(name[dot + 1])) != 0)
-      return name.substr(0, end);
+    if (dot != std::string::npos && is_digit(name[dot + 1])) return name.substr(0, end);
     end = dot;
   }
   return name.substr(0, name.find('.'));

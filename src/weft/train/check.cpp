@@ -47,15 +47,19 @@ void check(const Deck& deck, const OpTable& ops, std::optional<int> ranks, std::
   if (!ranks) planned.parallel.search.memory = Index{1} << 50U;
   plan_report(planned, ops, {.ranks = count, .json = true, .cluster = usual_cluster_file()});
   out << fmt::format("layout: compiles for {} rank{}\n", count, plural(count));
+  std::unique_ptr<io::Dataset> training;
   if (deck.train.present) {
     if (deck.parallel.servers.asynchronous()) served_state(deck, ops);
-    const auto dataset = open_training_set(deck);
-    out << check_split("train", *dataset);
-    out << fmt::format("run: {} steps\n", final_step(deck, *dataset, 0, {}));
+    training = open_training_set(deck);
+    out << check_split("train", *training);
+    out << fmt::format("run: {} steps\n", final_step(deck, *training, 0, {}));
   } else {
     out << "run: none, since a deck without 'train' is forward only\n";
   }
-  if (const auto dataset = open_test_set(deck)) out << check_split("test", *dataset);
+  if (const auto dataset = open_test_set(deck)) {
+    if (training) dataset->compare_columns(*training);
+    out << check_split("test", *dataset);
+  }
   if (!deck.train.init.file.empty()) {
     check_initial_weights(deck, ops);
     out << fmt::format("init: {} fits the model\n", deck.train.init.file);

@@ -14,12 +14,12 @@ namespace weft::train {
 namespace {
 
 std::string line_at(const std::string& text, std::size_t at) {
+  if (at == text.size() && at > 0 && text.back() == '\n') return "nothing more";
   const std::size_t start = text.substr(0, at).rfind('\n') + 1;
   return text.substr(start, text.find('\n', start) - start);
 }
 
-}  // namespace
-
+// Names the first line that differs. `what` is as "decks".
 void require_same(const comm::World& world, const char* what, const std::string& own) {
   const std::string first = world.broadcast(own);
   world.together([&] {
@@ -31,20 +31,11 @@ void require_same(const comm::World& world, const char* what, const std::string&
   });
 }
 
-void require_same_deck(const comm::World& world, const Deck& deck, const OpTable& ops) {
+}  // namespace
+
+void require_same_deck(const comm::World& world, const Deck& deck) {
   if (world.size() == 1) return;
-  const TrainSettings& train = deck.train;
-  const OutputSettings& output = deck.output;
-  const std::string settings = fmt::format(
-      "batch {}, shuffle {}\nsteps {}, epochs {}, seed {}, {}, eval_every {}\n"
-      "lr {}, weight_decay {}, warmup {}, clip_norm {}\ncheckpoints {}, every {} steps\n",
-      deck.data.batch, deck.data.shuffle, train.steps, train.epochs, train.seed,
-      to_string(train.precision), train.eval_every, train.optimizer.lr,
-      train.optimizer.weight_decay, train.schedule.warmup, train.optimizer.clip_norm,
-      output.checkpoints, output.checkpoint_steps);
-  require_same(
-      world, "decks",
-      settings + to_yaml(deck.parallel) + join(model_identity(deck, ops), std::identity{}, "\n"));
+  require_same(world, "decks", join(written_values(deck), std::identity{}, "\n") + "\n");
 }
 
 void require_same_data(const comm::World& world, const io::Dataset* dataset) {

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <string>
-
 namespace weft {
 struct Deck;
-class OpTable;
 namespace comm {
 class World;
 }
@@ -18,10 +15,8 @@ class Dataset;
 // and throw an agreed InputError.
 namespace weft::train {
 
-// Names the first line that differs. `what` is as "decks".
-void require_same(const comm::World& world, const char* what, const std::string& own);
-// Compares the model, the layout and the settings that steer the loop. Paths may differ.
-void require_same_deck(const comm::World& world, const Deck& deck, const OpTable& ops);
+// Compares every value but the paths.
+void require_same_deck(const comm::World& world, const Deck& deck);
 // Compares the numbers of files and samples, and how they are prepared. Null is a split that the
 // deck lacks.
 void require_same_data(const comm::World& world, const io::Dataset* dataset);

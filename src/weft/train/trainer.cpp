@@ -176,6 +176,7 @@ class Trainer {
     read_together(world_, [&] {
       training_set_ = open_training_set(deck_);
       test_set_ = open_test_set(deck_);
+      if (test_set_) test_set_->compare_columns(*training_set_);
     });
     require_same_data(world_, training_set_.get());
     require_same_data(world_, test_set_.get());

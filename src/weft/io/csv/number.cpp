@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "weft/base/text.hpp"
+
 namespace weft::io::csv {
 namespace {
 
@@ -20,7 +22,7 @@ bool take(std::string_view& text, std::string_view token) {
 
 std::string_view take_digits(std::string_view& text) {
   std::size_t count = 0;
-  while (count < text.size() && text[count] >= '0' && text[count] <= '9') ++count;
+  while (count < text.size() && is_digit(text[count])) ++count;
   const std::string_view digits = text.substr(0, count);
   text.remove_prefix(count);
   return digits;

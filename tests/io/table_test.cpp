@@ -70,6 +70,40 @@ TEST_F(Tables, HaveColumnsByNameOrPatternInAnOrderThatIsNotTheFiles) {
   EXPECT_THAT(refused(file("a.npy", npy("|u1", {1}, "1"), {.table = ab})), HasSubstr("not a CSV"));
 }
 
+TEST_F(Tables, OfTwoSplitsHaveColumnsThatLineUp) {
+  const auto compared = [&](const TableSpec& train, const char* header, const TableSpec& test) {
+    const auto split = [&](const std::string& name, const std::string& head,
+                           const TableSpec& table) {
+      return Dataset({{"x", {2}}}, {file(name, head + "\n1,2,3\n", {.table = table})}, name, {});
+    };
+    return refusal(
+        [&] { split("test", header, test).compare_columns(split("train", "a2,a1,y", train)); });
+  };
+  const auto refuses = [](const char* name) {
+    return HasSubstr(std::string("gets the column '") + name);
+  };
+  const std::string accepted = refusal([] {});
+  const TableSpec rest{.except = {"y"}};
+  EXPECT_EQ(compared(rest, "y,A1,a2", rest), accepted);
+  EXPECT_THAT(compared(rest, "a1,b,id", {.except = {"id"}}), refuses("b"));
+  EXPECT_THAT(compared({.columns = {"a2", "a1"}}, "a1,a2,y", rest), refuses("a1"));
+  EXPECT_THAT(compared({.columns = {"a2", "a1"}}, "b1,b2,y", {.columns = {"b*"}}), refuses("b1"));
+  EXPECT_THAT(compared(rest, "a1,a2,y", {.columns = {"a2", "a1"}}), refuses("a2"));
+  EXPECT_THAT(compared({.columns = {"a*"}}, "a1,a3,y", {.columns = {"a*"}}), refuses("a3"));
+  EXPECT_EQ(compared(rest, "a,b,y", ab), accepted);
+  EXPECT_EQ(compared({.columns = {"a*"}}, "b1,b2,y", {.columns = {"b*"}}), accepted);
+  EXPECT_EQ(compared({.columns = {"a1", "a2"}}, "a2,a3,y", {.columns = {"a2", "a3"}}), accepted);
+}
+
+TEST_F(Tables, DoNotEndInARowOfTotals) {
+  const auto ending = [](const std::string& label) { return "id;a;b\nu;1;2\n" + label + ";3;4\n"; };
+  for (const char* label : {"Total sales", "TOTAL: all", "Total (all)", "Summe", "Moyenne"})
+    EXPECT_THAT(problem(ending(label), ab), HasSubstr("a.csv:3: this row seems to sum up"))
+        << label;
+  for (const char* label : {"Summer", "Sumatra", "To"})
+    EXPECT_EQ(values(ending(label), ab), (Numbers{1, 2, 3, 4})) << label;
+}
+
 TEST_F(Tables, NeverTakeARowOfDataForTheHeader) {
   EXPECT_THAT(problem("1,2\n3,4\n", {}), HasSubstr("'header: false'"));
   EXPECT_THAT(problem("1,2\n3,4\n", {.columns = {"*"}}), HasSubstr("'header: false'"));

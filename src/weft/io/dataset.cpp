@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <limits>
-#include <tuple>
 
 #include "weft/base/error.hpp"
 #include "weft/base/names.hpp"
 #include "weft/base/text.hpp"
-#include "weft/io/csv/rows.hpp"
+#include "weft/io/csv/columns.hpp"
 #include "weft/io/file_pattern.hpp"
 #include "weft/io/grouping.hpp"
 #include "weft/io/permutation.hpp"
@@ -239,22 +238,16 @@ void Dataset::compare_columns(const Dataset& other) const {
   for (const Source& source : parts_->sources) {
     const SourceSpec& spec = source.spec();
     for (const Source& twin : other.parts_->sources) {
-      const TableSpec& table = twin.spec().table;
-      // One column cannot be out of place, and a table without a header has no names.
-      if (twin.spec().input != spec.input || source.columns().size() < 2 ||
-          std::tie(table.columns, table.except) !=
-              std::tie(spec.table.columns, spec.table.except) ||
-          table.header == false || spec.table.header == false) {
-        continue;
-      }
-      const auto [own, theirs] =
-          std::ranges::mismatch(source.columns(), twin.columns(), csv::same_word);
-      if (own == source.columns().end() || theirs == twin.columns().end()) continue;
+      if (twin.spec().input != spec.input) continue;
+      const int at =
+          csv::stray_column(spec.table, source.columns(), twin.spec().table, twin.columns());
+      if (at < 0) continue;
       throw InputError(
           spec.where,
-          fmt::format("input '{}' gets the column {} from {}, where the {} set has {}; if they are "
-                      "the same, list the names of each file in `columns`",
-                      spec.input, excerpt(*own), spec.file, other.parts_->split, excerpt(*theirs)));
+          fmt::format("input '{}' gets the column {} from {}, where the {} set has {}; list each "
+                      "split's names in `columns`, in the input's order",
+                      spec.input, excerpt(source.columns()[at]), spec.file, other.parts_->split,
+                      excerpt(twin.columns()[at])));
     }
   }
 }

@@ -59,7 +59,7 @@ class Dataset {
   std::optional<Index> samples() const;
   // How many files and samples it found, for ranks to compare.
   std::string summary() const;
-  // Refuses a table that the same keys read in another split, if they select other columns there.
+  // Refuses a table whose columns do not line up with those that its input has in the train set.
   void compare_columns(const Dataset& other) const;
   // The batch at `start`: `rows` rows, or what is left of the epoch. A start at or past the end
   // of an epoch, as after a change of data, moves to the next.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "weft/base/names.hpp"
 #include "weft/base/text.hpp"
@@ -60,6 +61,13 @@ Names wanted_columns(const Lookup& lookup, const Names& names, const SourceSpec&
   return {only_one && lookup(source.input).empty() ? "*" : source.input};
 }
 
+bool lists_names(const TableSpec& table) {
+  const auto is_pattern = [](const std::string& name) {
+    return name.find('*') != std::string::npos;
+  };
+  return !table.columns.empty() && std::ranges::none_of(table.columns, is_pattern);
+}
+
 }  // namespace
 
 std::vector<int> find_columns(const Names& names, const SourceSpec& source) {
@@ -97,6 +105,24 @@ std::string why_no_columns(const Names& names, const SourceSpec& source) {
   const bool garbled = invalid_utf8(join(names, std::identity{})).has_value();
   return fmt::format("there is no column {}; it has {}{}", excerpt(*missing), has,
                      garbled ? "; save the file as UTF-8" : suggestion(*missing, names));
+}
+
+int stray_column(const TableSpec& table, const Names& names, const TableSpec& earlier,
+                 const Names& earlier_names) {
+  if (table.header == false || earlier.header == false) return -1;
+  // Without these keys there is one column, and no choice.
+  if (table.columns.empty() && table.except.empty()) return -1;
+  if (lists_names(table) && lists_names(earlier)) return -1;
+  const bool renamed =
+      lists_names(table) || (!table.columns.empty() && !earlier.columns.empty() &&
+                             !lists_names(earlier) && table.columns != earlier.columns);
+  std::unordered_set<std::string> known;
+  for (const std::string& name : earlier_names) known.insert(lower_case(name));
+  for (int c = 0; c < std::min(length(names), length(earlier_names)); ++c) {
+    if (same_word(names[c], earlier_names[c])) continue;
+    if (!renamed || known.contains(lower_case(names[c]))) return c;
+  }
+  return -1;
 }
 
 }  // namespace weft::io::csv

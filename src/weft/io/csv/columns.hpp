@@ -16,4 +16,9 @@ std::vector<int> find_columns(const std::vector<std::string>& names, const Sourc
 
 std::string why_no_columns(const std::vector<std::string>& names, const SourceSpec& source);
 
+// Where the names that a table gave do not stand for those that `earlier` gave the same input, or
+// -1. Other names count as the same if the deck chose them on purpose.
+int stray_column(const TableSpec& table, const std::vector<std::string>& names,
+                 const TableSpec& earlier, const std::vector<std::string>& earlier_names);
+
 }  // namespace weft::io::csv

@@ -43,11 +43,16 @@ class Table : public Array {
   Shape lines_;
 };
 
+// As spreadsheets label such rows, in some of the languages that they come in.
 bool is_total(Cell cell) {
-  constexpr std::array<std::string_view, 6> kWords{"total", "totals",  "grand total",
-                                                   "sum",   "average", "mean"};
-  if (cell.ends_with(':')) cell.remove_suffix(1);
-  return std::ranges::any_of(kWords, [&](std::string_view word) { return same_word(cell, word); });
+  constexpr std::array<std::string_view, 18> kWords{
+      "total", "totals",  "subtotal", "grand total",    "sum",      "average",
+      "mean",  "summe",   "gesamt",   "gesamtergebnis", "ergebnis", "mittelwert",
+      "somme", "moyenne", "totale",   "totaal",         "suma",     "promedio"};
+  return std::ranges::any_of(kWords, [&](std::string_view word) {
+    if (!same_word(cell.substr(0, word.size()), word)) return false;
+    return cell.size() == word.size() || cell[word.size()] == ' ' || cell[word.size()] == ':';
+  });
 }
 
 const char* name_of(char mark) { return mark == '.' ? "point" : "comma"; }

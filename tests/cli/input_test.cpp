@@ -138,5 +138,30 @@ TEST(Input, RanksThatSeeOtherDataOrAnotherDeckDoNotStart) {
       ends(train_apart(space, other), 2, {"ranks 0 and 1 have different decks", "lr: 0.06"}));
 }
 
+TEST(Input, ARunDirectoryThatOneRankDoesNotSeeIsFoundBeforeTheFirstStep) {
+  const Workspace space;
+  const Workspace other;
+  EXPECT_TRUE(ends(train_apart(space, other), 2, {"is not shared by all ranks", "on rank 1"}));
+  EXPECT_FALSE(std::filesystem::exists(space / "run/metrics.jsonl"));
+  EXPECT_FALSE(std::filesystem::exists(space / "run/probe.partial"));
+}
+
+TEST(Input, RanksThatWouldEvaluateOrPredictDifferentlyDoNotStart) {
+  const Workspace space;
+  ASSERT_TRUE(ends(space.train(1), 0));
+  const auto with_more_on_rank_1 = [&](const std::string& words, const char* more) {
+    Command command = space.command(2, {});
+    command.program = "/bin/sh";
+    command.arguments = {"-c",
+                         R"([ "$PMIX_RANK$PMI_RANK" = 1 ] || set --; exec "$0" )" + words + " $1",
+                         WEFT_PROGRAM, more};
+    return run(command);
+  };
+  const std::string predict = "predict run x=test_x.npy --to out.h5";
+  EXPECT_TRUE(ends(with_more_on_rank_1("eval run", "data.batch=3"), 2, {"have different decks"}));
+  EXPECT_TRUE(ends(with_more_on_rank_1(predict, "data.batch=3"), 2, {"have different decks"}));
+  EXPECT_TRUE(ends(with_more_on_rank_1(predict, "--batch 3"), 2, {"have different batch sizes"}));
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -11,6 +11,7 @@
 #include "weft/ir/op.hpp"
 #include "weft/runtime/session.hpp"
 #include "weft/train/run_directory.hpp"
+#include "weft/train/same_input.hpp"
 #include "weft/train/stored_model.hpp"
 
 namespace weft::inference {
@@ -131,6 +132,8 @@ Model open_model(const comm::World& world, const std::string& source, const Mode
     model.graph = build_model(model.deck, model.deck.data.batch, false, ops);
     choose_outputs(model, choices.outputs);
   });
+  train::require_same_deck(world, model.deck);
+  train::require_same(world, "outputs", listed(model.outputs));
   return model;
 }
 

@@ -175,6 +175,7 @@ void predict(const PredictOptions& options, const OpTable& ops, const comm::Worl
   train::require_same_data(world, &*dataset);
 
   const Index rows = options.batch > 0 ? options.batch : model.deck.data.batch;
+  train::require_same(world, "batch sizes", std::to_string(rows));
   io::Batch batch = dataset->batch_at({}, rows, 0);
   Names notes;
   const std::unique_ptr<Session> session = start_session(world, model, batch.rows, ops, notes);

@@ -7,7 +7,9 @@
 #include "weft/comm/agreed_error.hpp"
 #include "weft/comm/world.hpp"
 #include "weft/deck/deck.hpp"
+#include "weft/io/file.hpp"
 #include "weft/train/compatibility.hpp"
+#include "weft/train/lockstep.hpp"
 #include "weft/train/residuals.hpp"
 #include "weft/train/state.hpp"
 
@@ -40,6 +42,21 @@ void Archive::claim() {
                                    directory_.path().string(), failed.message()));
     }
     claim_.emplace(directory_.path());
+  });
+  if (deck_.output.checkpoints && world_.size() > 1) check_shared();
+}
+
+// A directory on a node's own disk would otherwise come to light at the first checkpoint.
+void Archive::check_shared() const {
+  const std::string name = directory_.path() / "probe";
+  std::optional<io::PartialFile> probe;
+  on_root([&] { probe.emplace(name, true); });
+  read_together(world_, [&] {
+    if (fs::exists(name + io::kPartialSuffix)) return;
+    throw InputError(
+        fmt::format("the run directory {} is not shared by all ranks; set output.dir to one that "
+                    "every node sees",
+                    fs::absolute(directory_.path()).string()));
   });
 }
 

@@ -25,7 +25,8 @@ class Archive {
   Archive(const Deck& deck, const OpTable& ops, const comm::World& world, Watchdog& watchdog,
           Console& console);
 
-  // Creates the directory and claims it, unless that is done already.
+  // Creates the directory and claims it, unless that is done already. If there are to be
+  // checkpoints, all ranks must see it.
   void claim();
   // Only if it exists: a run that fails to start should not leave one behind.
   void claim_if_present();
@@ -44,6 +45,7 @@ class Archive {
 
  private:
   void on_root(const std::function<void()>& work) const;
+  void check_shared() const;
   std::vector<std::string> candidates() const;
   io::Metadata load(const std::string& file, Session& session);
   void tidy(const std::vector<std::string>& damaged, bool resumed);

@@ -87,6 +87,7 @@ Record evaluate_checkpoint(const std::string& source, const std::vector<std::str
     dataset = open_test_set(deck);
     if (!dataset) throw InputError(file, "its deck has no test set; give one as data.test=...");
   });
+  require_same_deck(world, deck);
   require_same_data(world, dataset.get());
 
   const Request first = evaluation_request(deck, first_batch_rows(deck, *dataset), ops);

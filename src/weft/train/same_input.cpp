@@ -19,7 +19,8 @@ std::string line_at(const std::string& text, std::size_t at) {
   return text.substr(start, text.find('\n', start) - start);
 }
 
-// Names the first line that differs. `what` is as "decks".
+}  // namespace
+
 void require_same(const comm::World& world, const char* what, const std::string& own) {
   const std::string first = world.broadcast(own);
   world.together([&] {
@@ -30,8 +31,6 @@ void require_same(const comm::World& world, const char* what, const std::string&
                     world.rank(), what, line_at(first, at), line_at(own, at)));
   });
 }
-
-}  // namespace
 
 void require_same_deck(const comm::World& world, const Deck& deck) {
   if (world.size() == 1) return;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 namespace weft {
 struct Deck;
 namespace comm {
@@ -15,6 +17,8 @@ class Dataset;
 // and throw an agreed InputError.
 namespace weft::train {
 
+// Names the first line that differs. `what` is as "decks".
+void require_same(const comm::World& world, const char* what, const std::string& own);
 // Compares every value but the paths.
 void require_same_deck(const comm::World& world, const Deck& deck);
 // Compares the numbers of files and samples, and how they are prepared. Null is a split that the

@@ -185,7 +185,8 @@ class Trainer {
     watchdog_.enter("planning", Watchdog::Work::start_up);
     std::error_code absent;
     const RunDirectory& directory = archive_.directory();
-    const bool resumes = std::filesystem::exists(directory.checkpoint_folder(), absent) &&
+    const bool resumes = world_.is_root() &&
+                         std::filesystem::exists(directory.checkpoint_folder(), absent) &&
                          !std::filesystem::is_empty(directory.checkpoint_folder(), absent);
     planned_ = plan_job(deck_, ops_, world_, request, cluster_, resumes ? directory.plan() : "");
     gauge_.emplace();

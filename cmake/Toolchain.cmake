@@ -12,6 +12,8 @@ if(WEFT_SANITIZE)
   set(WEFT_SANITIZERS -fsanitize=address,undefined,float-cast-overflow)
   add_compile_options(${WEFT_SANITIZERS} -fno-omit-frame-pointer -g1 -D_GLIBCXX_ASSERTIONS)
   add_link_options(${WEFT_SANITIZERS})
+  # GCC takes the instrumented standard library for reading what was never set.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   # Instrumented loops do not vectorise, and unrolled they take minutes to compile.
   set(WEFT_FULL_OPTIMISATION -O1)
 endif()

@@ -59,6 +59,12 @@ TEST(Yaml, DecodesUtf16BeyondAscii) {
   EXPECT_EQ(parse(bytes).output.dir, "é€😀");
 }
 
+TEST(Yaml, KeepsNoBreakSpacesInValuesAndComments) {
+  const std::string tiny = kTiny;
+  EXPECT_EQ(parse(tiny + "output: {dir: a\u00A0b}  # note:\u00A0c").output.dir, "a\u00A0b");
+  EXPECT_EQ(parse(tiny + "output: {dir: 'a:\u00A0b'}").output.dir, "a:\u00A0b");
+}
+
 TEST(Yaml, MergesMapsBelowTheirOwnKeys) {
   const Graph graph = graph_of(parse(R"(
 inputs: {x: {shape: [batch, 5]}}
@@ -81,6 +87,9 @@ TEST(Yaml, RefusesWhatWouldBeLostInSilence) {
       {tiny + "vars:\n  a: \"b\ntrain: {}\n", "d.yaml:4:6: this quote is not closed"},
       {tiny + "vars:\n  a: 'it''s\n  b: c'\n", "d.yaml:4:6: this quote is not closed"},
       {"model:\n\t- {op: relu}\n", "d.yaml:2:1: this line is indented with a tab"},
+      {tiny + "train:\n  steps:\u00A03\n", "d.yaml:4:9: this is a no-break space"},
+      {tiny + "train:\n\u00A0 steps: 3\n", "d.yaml:4:1: this is a no-break space"},
+      {"model:\n  -\u00A0{op: relu}\n", "d.yaml:2:4: this is a no-break space"},
       {tiny + std::string(1, '\0') + "train: {}", "d.yaml:3:1: control character 0x00"},
       {tiny + "output: {dir: caf\xE9}", R"(d.yaml:3:15: 'caf\xe9' is not UTF-8)"},
       {"\xFF\xFEm", "this UTF-16 text is cut short"},

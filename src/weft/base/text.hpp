@@ -6,6 +6,8 @@
 
 namespace weft {
 
+inline constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+
 // Unlike std::isdigit, this takes any char, in any locale.
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 

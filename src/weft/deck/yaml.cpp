@@ -22,6 +22,24 @@ constexpr std::size_t kMaxValues = 200'000;
 constexpr std::size_t kMaxKeys = 10'000;  // of one map, which is searched in order
 constexpr std::size_t kMaxTextBytes = 8 * kMaxDeckBytes;
 
+// YAML takes a no-break space for a letter. In the indentation, or after a list's dash or a key's
+// colon, that gives an error which looks like nonsense.
+void check_spaces(std::string_view text, Position at) {
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    const std::string_view bare = line.substr(0, line.find_first_of("#\"'"));
+    for (std::size_t i = bare.find(kNoBreakSpace); i != std::string_view::npos;
+         i = bare.find(kNoBreakSpace, i + 1)) {
+      if (bare.substr(0, i).find_last_not_of(" -") != std::string_view::npos && bare[i - 1] != ':')
+        continue;
+      fail({at.source, at.line, static_cast<int>(i) + 1},
+           "this is a no-break space, as in text copied from a web page; type a plain one");
+    }
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    ++at.line;
+  }
+}
+
 // Gives UTF-8 in which every line ends with a line feed.
 std::string normalize(const std::string& bytes, Position at) {
   if (bytes.size() > kMaxDeckBytes) fail(at, "a deck may be at most 1 MiB");
@@ -281,6 +299,7 @@ class TreeBuilder : public YAML::EventHandler {
 
 Tree parse_yaml(const std::string& bytes, const std::shared_ptr<const Source>& source) {
   const std::string text = normalize(bytes, {source});
+  check_spaces(text, {source});
   std::istringstream stream(text);
   TreeBuilder builder(text, source);
   try {

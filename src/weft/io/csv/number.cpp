@@ -10,9 +10,9 @@ namespace weft::io::csv {
 namespace {
 
 constexpr std::string_view kMinusSign = "\xE2\x88\x92";
-// The last three are the no-break space, the narrow one, and the typographic apostrophe.
+// The last two are the narrow no-break space and the typographic apostrophe.
 constexpr std::array<std::string_view, 7> kGroupMarks{
-    ".", ",", " ", "'", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x99"};
+    ".", ",", " ", "'", kNoBreakSpace, "\xE2\x80\xAF", "\xE2\x80\x99"};
 
 bool take(std::string_view& text, std::string_view token) {
   const bool found = text.starts_with(token);

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "weft/base/text.hpp"
+
 namespace weft::io::csv {
 namespace {
-
-constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
 bool is_break(char c) { return c == '\n' || c == '\r'; }
 
